@@ -1,0 +1,1 @@
+"""Every crossing between trio, threads and asyncio."""

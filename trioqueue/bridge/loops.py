@@ -1,0 +1,132 @@
+"""Lets one coroutine run under trio, under asyncio, or blocking with no loop at all."""
+
+import asyncio
+import enum
+import math
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import trio
+
+from trioqueue.model.errors import UsageError
+
+T = TypeVar("T")
+
+_blocking: ContextVar[bool] = ContextVar("trioqueue.blocking", default=False)
+
+
+class Loop(enum.Enum):
+    TRIO = "trio"
+    ASYNCIO = "asyncio"
+    NONE = "blocking"
+
+
+def current_loop() -> Loop:
+    """What is driving the calling coroutine."""
+    if _blocking.get():
+        return Loop.NONE
+    if asyncio._get_running_loop() is not None and asyncio.current_task() is not None:
+        return Loop.ASYNCIO
+    return Loop.TRIO if trio.lowlevel.in_trio_task() else Loop.NONE
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that waits only through this module and blocking connections."""
+    token = _blocking.set(True)
+    try:
+        coroutine.send(None)
+        while True:
+            coroutine.throw(UsageError("code that app.sync runs cannot await an event loop"))
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    finally:
+        _blocking.reset(token)
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call a blocking function without blocking the loop. Cancellation abandons it."""
+    match current_loop():
+        case Loop.TRIO:
+            # Its own limiter: handlers may have filled the default one.
+            limiter = trio.CapacityLimiter(1)
+            return await trio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
+        case Loop.ASYNCIO:
+            return await asyncio.to_thread(function)
+        case Loop.NONE:
+            return function()
+
+
+class Flag:
+    """A one-shot event that any thread may set and any loop, or none, may wait for."""
+
+    __slots__ = ("_is_set", "_wakers")
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._wakers: set[Callable[[], None]] = set()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        # Takes no lock, so a signal handler may call it. `wait` registers before it looks.
+        self._is_set = True
+        for wake in tuple(self._wakers):
+            wake()
+
+    async def wait(self, timeout: float = math.inf) -> bool:
+        """Whether the flag was set within `timeout` seconds."""
+        match current_loop():
+            case Loop.TRIO:
+                await self._wait_on_trio(timeout)
+            case Loop.ASYNCIO:
+                await self._wait_on_asyncio(timeout)
+            case Loop.NONE:
+                self._wait_blocking(timeout)
+        return self._is_set
+
+    def _register(self, wake: Callable[[], None]) -> None:
+        self._wakers.add(wake)
+        if self._is_set:
+            wake()
+
+    async def _wait_on_trio(self, timeout: float) -> None:
+        event, token = trio.Event(), trio.lowlevel.current_trio_token()
+
+        def wake() -> None:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(event.set)
+
+        self._register(wake)
+        try:
+            with trio.move_on_after(max(timeout, 0)):
+                await event.wait()
+        finally:
+            self._wakers.discard(wake)
+
+    async def _wait_on_asyncio(self, timeout: float) -> None:
+        event, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(event.set)
+
+        self._register(wake)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if timeout == math.inf else timeout):
+                    await event.wait()
+        finally:
+            self._wakers.discard(wake)
+
+    def _wait_blocking(self, timeout: float) -> None:
+        event = threading.Event()
+        self._register(event.set)
+        try:
+            event.wait(None if timeout == math.inf else timeout)
+        finally:
+            self._wakers.discard(event.set)

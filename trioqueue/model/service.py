@@ -1,0 +1,43 @@
+"""What the runtime needs from anything that it starts and shuts down."""
+
+from contextvars import ContextVar
+from typing import Protocol
+
+import attrs
+import trio
+
+# True in work that shutdown waits for, which therefore must not wait for shutdown.
+inside_work: ContextVar[bool] = ContextVar("trioqueue.inside_work", default=False)
+
+
+@attrs.frozen
+class InFlight:
+    """One piece of unfinished work, for the log of a shutdown that timed out."""
+
+    description: str
+    task: trio.lowlevel.Task | None = None
+
+
+class Service(Protocol):
+    """The runtime calls `run`, `stop_intake`, `drain`, `interrupt` if need be, then `settle`."""
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        """Start, report that, and serve until cancelled, which happens after `settle`."""
+
+    def is_ready(self) -> bool:
+        """Whether it can do its work now. Does no I/O."""
+
+    def stop_intake(self) -> None:
+        """Start nothing new."""
+
+    async def drain(self) -> None:
+        """Return once no work is in flight."""
+
+    def in_flight(self) -> list[InFlight]:
+        """What `drain` is still waiting for."""
+
+    def interrupt(self) -> None:
+        """Cancel the work in flight."""
+
+    async def settle(self) -> None:
+        """Wait for interrupted work to unwind, and save whatever must outlive the process."""

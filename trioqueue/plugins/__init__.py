@@ -1,0 +1,1 @@
+"""Validating plugins and composing their chains."""

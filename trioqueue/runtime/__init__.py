@@ -1,0 +1,1 @@
+"""The nursery tree, shutdown, signals, resources and the HTTP server. Knows nothing of jobs."""
