@@ -1,0 +1,148 @@
+"""Hypercorn's HTTP/1 and HTTP/2 state machines, taught to wind down. These are its internals."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import h2.events
+import h2.exceptions
+import h11
+import trio
+from h2.errors import ErrorCodes
+from hypercorn.config import Config
+from hypercorn.events import Closed, Event, Updated
+from hypercorn.protocol import events as stream_events
+from hypercorn.protocol.h2 import H2Protocol
+from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.http_stream import HTTPStream
+from hypercorn.protocol.ws_stream import WSStream
+
+
+def hypercorn_config() -> Config:
+    config = Config()
+    config.errorlog = None
+    config.include_server_header = False
+    # At its limit Hypercorn cuts an HTTP/2 connection, with the requests in flight on it.
+    config.keep_alive_max_requests = sys.maxsize
+    return config
+
+
+def _is_dead(stream: HTTPStream | WSStream) -> bool:
+    """Whether it refused a handshake or an oversized message, which Hypercorn leaves open."""
+    return isinstance(stream, WSStream) and (
+        stream.closed or stream.buffer.length > stream.buffer.max_length
+    )
+
+
+class Http1(H11Protocol):
+    def __init__(self, *arguments: Any, keeps_alive: Callable[[], bool]) -> None:
+        super().__init__(*arguments)
+        self._keeps_alive = keeps_alive
+
+    @property
+    def busy(self) -> bool:
+        return self.stream is not None
+
+    @property
+    def expects_bytes(self) -> bool:
+        """Whether the client is, or may be, in the middle of sending something."""
+        between_requests = (h11.IDLE, h11.DONE, h11.MUST_CLOSE, h11.CLOSED)
+        return self.connection.their_state not in between_requests or bool(
+            self.connection.trailing_data[0]
+        )
+
+    async def handle(self, event: Event) -> None:
+        await super().handle(event)
+        if self.stream is not None and _is_dead(self.stream):
+            await self.send(Closed())
+
+    async def stream_send(self, event: stream_events.Event) -> None:
+        if (
+            isinstance(event, stream_events.Response)
+            and event.status_code >= 200
+            and not self._keeps_alive()
+        ):
+            headers = [header for header in event.headers if header[0].lower() != b"connection"]
+            headers.append((b"connection", b"close"))
+            event = stream_events.Response(event.stream_id, headers, event.status_code)
+        await super().stream_send(event)
+
+    async def refuse(self) -> None:
+        """Answer a request that could not be understood."""
+        with suppress(h11.LocalProtocolError):  # a response has begun
+            await self._send_error_response(400)
+
+    async def say_goodbye(self) -> None:
+        """HTTP/1 has no way to."""
+
+    async def _check_protocol(self, event: h11.Request) -> None:
+        # HTTP/2 by prior knowledge only: `Upgrade: h2c` is obsolete, and a server may ignore it.
+        if event.method == b"PRI":
+            await super()._check_protocol(event)
+
+
+class Http2(H2Protocol):
+    def __init__(self, *arguments: Any, takes_requests: Callable[[], bool]) -> None:
+        super().__init__(*arguments)
+        self._takes_requests = takes_requests
+
+    @property
+    def busy(self) -> bool:
+        # A stream's buffer outlives it, until its last frame has been written.
+        return bool(self.streams or self.stream_buffers)
+
+    @property
+    def expects_bytes(self) -> bool:
+        return self.closed  # acknowledgements may be on their way, but no request is
+
+    async def handle(self, event: Event) -> None:
+        await super().handle(event)
+        if isinstance(event, Closed):
+            # Frees the requests that wait for a window that will never open.
+            for buffer in list(self.stream_buffers.values()):
+                await buffer.close()
+
+    async def refuse(self) -> None:
+        self.connection.close_connection(ErrorCodes.PROTOCOL_ERROR)
+        await self._flush()
+
+    async def say_goodbye(self) -> None:
+        self.connection.close_connection()
+        await self._flush()
+
+    async def _handle_events(self, events: list[h2.events.Event]) -> None:
+        for event in events:
+            if isinstance(event, h2.events.RequestReceived) and not self._takes_requests():
+                # This code tells the client that it is safe to send the request elsewhere.
+                self._reset(event.stream_id, ErrorCodes.REFUSED_STREAM)
+            elif isinstance(event, h2.events.DataReceived) and event.stream_id not in self.streams:
+                self.connection.acknowledge_received_data(
+                    event.flow_controlled_length, event.stream_id
+                )
+            else:
+                await super()._handle_events([event])
+        for stream_id in [key for key, stream in self.streams.items() if _is_dead(stream)]:
+            await self._close_stream(stream_id)
+        await self._flush()
+
+    async def _send_data(self, stream_id: int) -> None:
+        await super()._send_data(stream_id)
+        await trio.lowlevel.checkpoint()  # a write that need not wait has none
+        if not self.busy:
+            await self.send(Updated(idle=True))
+
+    async def _close_stream(self, stream_id: int) -> None:
+        await super()._close_stream(stream_id)
+        buffer = self.stream_buffers.get(stream_id)
+        if buffer is not None and not buffer.complete and not self.closed:
+            # The response broke off. Unless told so, the client would wait for the rest.
+            self._reset(stream_id, ErrorCodes.INTERNAL_ERROR)
+            await buffer.close()
+            self.priority.unblock(stream_id)
+            await self.has_data.set()
+            await self._flush()
+
+    def _reset(self, stream_id: int, code: ErrorCodes) -> None:
+        with suppress(h2.exceptions.ProtocolError):  # the client has reset it already
+            self.connection.reset_stream(stream_id, code)
