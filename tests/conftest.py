@@ -1,0 +1,68 @@
+import os
+import shutil
+import uuid
+from contextlib import closing
+
+import hypothesis
+import psycopg
+import pytest
+
+from support.postgres import TEST_SETTINGS, PrivatePostgres
+from support.proxy import Proxy
+from trioqueue.store.embedded import start_embedded
+
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("TRIOQUEUE_") or name in ("DATABASE_URL", "PORT"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def database_server(tmp_path_factory):
+    """The server that tests share: one for each xdist worker."""
+    server = start_embedded(tmp_path_factory.mktemp("database"), settings=TEST_SETTINGS)
+    yield server
+    server.release()
+    shutil.rmtree(server.folder)
+
+
+@pytest.fixture(scope="session")
+def database_url(database_server):
+    return database_server.url
+
+
+@pytest.fixture
+def schema(database_url):
+    """The name of a schema that does not exist yet. It is dropped after the test."""
+    name = f"test_{uuid.uuid4().hex[:16]}"
+    yield name
+    with psycopg.connect(database_url, autocommit=True) as conn:
+        # A transaction that the test left open fails it here, instead of hanging the suite.
+        conn.execute("set lock_timeout = '20s'")
+        conn.execute(f"drop schema if exists {name} cascade")
+
+
+@pytest.fixture
+def proxy(database_url, schema):
+    """A breakable way to the shared server. It closes before `schema` is dropped."""
+    with closing(Proxy(database_url)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def private_postgres(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("private-database")
+    with closing(PrivatePostgres(folder)) as server:
+        yield server
+    shutil.rmtree(folder)
