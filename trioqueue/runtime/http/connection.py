@@ -128,12 +128,15 @@ class Connection:
         try:
             await self._protocol.handle(RawData(data))
         except H2ProtocolAssumedError as switch:
-            self._protocol = Http2(
-                *self._protocol_arguments,
-                takes_requests=lambda: not (self._used and self._site.draining.is_set()),
-            )
+            self._protocol = Http2(*self._protocol_arguments, takes_requests=self._takes_requests)
             await self._protocol.initiate()
             await self._protocol.handle(RawData(switch.data))
+
+    def _takes_requests(self) -> bool:
+        if self._used and self._site.draining.is_set():
+            return False
+        # A stream that the client resets no longer counts for HTTP/2, but its request runs on.
+        return len(self._exchanges) < 2 * self._site.config.h2_max_concurrent_streams
 
     def _idle_deadline(self) -> float:
         if self._protocol.busy:

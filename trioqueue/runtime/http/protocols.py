@@ -10,12 +10,12 @@ import h2.exceptions
 import h11
 import trio
 from h2.errors import ErrorCodes
+from h2.settings import SettingCodes
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, Updated
 from hypercorn.protocol import events as stream_events
-from hypercorn.protocol.h2 import H2Protocol
+from hypercorn.protocol.h2 import BUFFER_HIGH_WATER, H2Protocol
 from hypercorn.protocol.h11 import H11Protocol
-from hypercorn.protocol.http_stream import HTTPStream
 from hypercorn.protocol.ws_stream import WSStream
 
 
@@ -26,13 +26,6 @@ def hypercorn_config() -> Config:
     # At its limit Hypercorn cuts an HTTP/2 connection, with the requests in flight on it.
     config.keep_alive_max_requests = sys.maxsize
     return config
-
-
-def _is_dead(stream: HTTPStream | WSStream) -> bool:
-    """Whether it refused a handshake or an oversized message, which Hypercorn leaves open."""
-    return isinstance(stream, WSStream) and (
-        stream.closed or stream.buffer.length > stream.buffer.max_length
-    )
 
 
 class Http1(H11Protocol):
@@ -54,7 +47,10 @@ class Http1(H11Protocol):
 
     async def handle(self, event: Event) -> None:
         await super().handle(event)
-        if self.stream is not None and _is_dead(self.stream):
+        # Hypercorn leaves a WebSocket open after it refuses a handshake or an oversized message.
+        if isinstance(stream := self.stream, WSStream) and (
+            stream.closed or stream.buffer.length > stream.buffer.max_length
+        ):
             await self.send(Closed())
 
     async def stream_send(self, event: stream_events.Event) -> None:
@@ -86,6 +82,8 @@ class Http2(H2Protocol):
     def __init__(self, *arguments: Any, takes_requests: Callable[[], bool]) -> None:
         super().__init__(*arguments)
         self._takes_requests = takes_requests
+        # WebSockets go over HTTP/1.1 only: on HTTP/2, nothing would bound their buffers.
+        del self.connection.local_settings[SettingCodes.ENABLE_CONNECT_PROTOCOL]
 
     @property
     def busy(self) -> bool:
@@ -103,6 +101,17 @@ class Http2(H2Protocol):
             for buffer in list(self.stream_buffers.values()):
                 await buffer.close()
 
+    async def stream_send(self, event: stream_events.Event) -> None:
+        await super().stream_send(event)
+        # Hypercorn lets the app go on filling the buffer of a client that has stopped reading.
+        buffer = self.stream_buffers.get(event.stream_id)
+        if (
+            isinstance(event, stream_events.Body)
+            and buffer
+            and len(buffer.buffer) >= BUFFER_HIGH_WATER
+        ):
+            await buffer.drain()
+
     async def refuse(self) -> None:
         self.connection.close_connection(ErrorCodes.PROTOCOL_ERROR)
         await self._flush()
@@ -113,18 +122,21 @@ class Http2(H2Protocol):
 
     async def _handle_events(self, events: list[h2.events.Event]) -> None:
         for event in events:
-            if isinstance(event, h2.events.RequestReceived) and not self._takes_requests():
-                # This code tells the client that it is safe to send the request elsewhere.
-                self._reset(event.stream_id, ErrorCodes.REFUSED_STREAM)
+            if isinstance(event, h2.events.RequestReceived) and (code := self._objection(event)):
+                self._reset(event.stream_id, code)
             elif isinstance(event, h2.events.DataReceived) and event.stream_id not in self.streams:
                 self.connection.acknowledge_received_data(
                     event.flow_controlled_length, event.stream_id
                 )
             else:
                 await super()._handle_events([event])
-        for stream_id in [key for key, stream in self.streams.items() if _is_dead(stream)]:
-            await self._close_stream(stream_id)
         await self._flush()
+
+    def _objection(self, request: h2.events.RequestReceived) -> ErrorCodes | None:
+        if dict(request.headers)[b":method"].upper() == b"CONNECT":
+            return ErrorCodes.HTTP_1_1_REQUIRED
+        # This code tells the client that it is safe to send the request again.
+        return None if self._takes_requests() else ErrorCodes.REFUSED_STREAM
 
     async def _send_data(self, stream_id: int) -> None:
         await super()._send_data(stream_id)

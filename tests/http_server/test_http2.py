@@ -1,0 +1,122 @@
+import contextlib
+
+import h2.connection
+import trio
+import trio.testing
+from h2.errors import ErrorCodes
+from h2.events import ConnectionTerminated, DataReceived, StreamEnded, StreamReset
+
+from support.serving import Client, only, respond, serving
+
+
+class Http2Client:
+    def __init__(self, client):
+        self.client = client
+        self.protocol = h2.connection.H2Connection()
+        self.protocol.initiate_connection()
+        self._events = []
+
+    async def request(self, path, *, end=True):
+        stream = self.protocol.get_next_available_stream_id()
+        headers = {":method": "POST", ":path": path, ":scheme": "http", ":authority": "test"}
+        self.protocol.send_headers(stream, list(headers.items()), end_stream=end)
+        await self.flush()
+        return stream
+
+    async def flush(self):
+        await self.client.send(self.protocol.data_to_send())
+
+    async def next(self, kind):
+        while True:
+            while self._events:
+                if isinstance(event := self._events.pop(0), kind):
+                    return event
+            data = await self.client.stream.receive_some()
+            assert data, f"the connection ended before any {kind.__name__}"
+            self._events = self.protocol.receive_data(data)
+
+
+@contextlib.asynccontextmanager
+async def connected(chunks=None):
+    release = trio.Event()
+
+    @only("http")
+    async def app(scope, receive, send):
+        if scope["path"] == "/slow":
+            await release.wait()
+        if scope["path"] == "/stream":
+            await send({"type": "http.response.start", "status": 200})
+            for number in range(200):
+                await send({"type": "http.response.body", "body": b"x" * 2**14, "more_body": True})
+                chunks.append(number)
+        if scope["path"] == "/broken":
+            await send({"type": "http.response.start", "status": 200})
+            raise ValueError
+        await respond(send, b"x" * 2**20 if scope["path"] == "/big" else scope["path"].encode())
+
+    async with serving(app) as server:
+        with Client(server.address) as client:
+            yield server, Http2Client(client), release
+
+
+async def test_a_drain_finishes_open_streams_refuses_new_ones_and_says_goodbye():
+    async with connected() as (server, client, release):
+        slow = await client.request("/slow")
+        await client.request("/quick")
+        assert (await client.next(DataReceived)).data == b"/quick"
+        server.stop_intake()
+        late = await client.request("/late")
+        refusal = await client.next(StreamReset)
+        assert (refusal.stream_id, refusal.error_code) == (late, ErrorCodes.REFUSED_STREAM)
+        release.set()
+        assert (await client.next(StreamEnded)).stream_id == slow
+        assert (await client.next(ConnectionTerminated)).error_code == ErrorCodes.NO_ERROR
+        assert await client.client.rest() == b""
+
+
+async def test_a_body_that_comes_after_its_response_does_not_harm_other_streams():
+    async with connected() as (_, client, release):
+        await client.request("/slow")
+        upload = await client.request("/quick", end=False)
+        await client.next(StreamEnded)
+        client.protocol.send_data(upload, b"late", end_stream=True)
+        await client.request("/quick")
+        await client.next(StreamEnded)
+        release.set()
+        assert (await client.next(DataReceived)).data == b"/slow"
+
+
+async def test_a_response_that_breaks_off_resets_its_stream():
+    async with connected() as (server, client, _):
+        await client.request("/broken")
+        assert (await client.next(StreamReset)).error_code == ErrorCodes.INTERNAL_ERROR
+        server.stop_intake()
+        await client.next(ConnectionTerminated)
+
+
+async def test_a_client_that_cancels_or_leaves_in_mid_response_leaves_no_work_behind():
+    async with connected() as (server, client, _):
+        cancelled = await client.request("/big")
+        await client.next(DataReceived)
+        client.protocol.reset_stream(cancelled)
+        await client.request("/big")
+        await client.client.stream.aclose()
+        await server.drain()
+
+
+async def test_a_client_that_stops_reading_holds_the_app_back():
+    chunks = []
+    async with connected(chunks) as (_, client, _):
+        await client.request("/stream")
+        await client.next(DataReceived)
+        await trio.testing.wait_all_tasks_blocked(0.02)
+        assert len(chunks) < 10
+
+
+async def test_resetting_streams_cannot_pile_up_requests_without_limit():
+    async with connected() as (server, client, _):
+        for _ in range(300):
+            client.protocol.reset_stream(await client.request("/slow"))
+        await client.request("/quick")
+        assert (await client.next(StreamReset)).error_code == ErrorCodes.REFUSED_STREAM
+        assert len(server.in_flight()) == 200
