@@ -1,0 +1,64 @@
+"""`nox` runs every check. `nox -l` lists the sessions; arguments after `--` go to the tool."""
+
+import os
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.reuse_venv = "yes"
+
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+CHECK_GROUPS = [group for group in PYPROJECT["dependency-groups"] if group != "bench"]
+WORKERS = min(max(os.cpu_count() or 1, 2), 4)
+PYTEST = ["pytest", f"--numprocesses={WORKERS}", "--dist=worksteal"]
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("--editable", ".[all]", *nox.project.dependency_groups(PYPROJECT, *groups))
+
+
+def run_in_dev(session: nox.Session, *command: str) -> None:
+    programs = Path(session.cache_dir.parent, "dev", "Scripts" if os.name == "nt" else "bin")
+    programs = programs.resolve()
+    path = os.pathsep.join([str(programs), *os.get_exec_path()])
+    session.run(str(programs / "python"), "-m", *command, env={"PATH": path})
+
+
+@nox.session
+def dev(session: nox.Session) -> None:
+    """Make the environment that lint, types and tests share."""
+    install(session, *CHECK_GROUPS)
+
+
+@nox.session(venv_backend="none", requires=["dev"])
+def lint(session: nox.Session) -> None:
+    """Check the style and the formatting of all code."""
+    run_in_dev(session, "ruff", "check")
+    run_in_dev(session, "ruff", "format", "--check")
+
+
+@nox.session(venv_backend="none", requires=["dev"])
+def types(session: nox.Session) -> None:
+    """Check the package's types."""
+    run_in_dev(session, "mypy")
+
+
+@nox.session(venv_backend="none", requires=["dev"])
+def tests(session: nox.Session) -> None:
+    """Run the tests."""
+    run_in_dev(session, *PYTEST, *session.posargs)
+
+
+@nox.session(python=nox.project.python_versions(PYPROJECT))
+def versions(session: nox.Session) -> None:
+    """Run the tests on each supported Python."""
+    install(session, *CHECK_GROUPS)
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run a benchmark, as in `nox -s bench -- pickup --runs 5`."""
+    install(session, "bench")
+    session.run("python", "-m", "benchmarks", *(session.posargs or ["backlog"]))
