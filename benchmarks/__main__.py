@@ -33,13 +33,13 @@ def _load(package: ModuleType, name: str) -> ModuleType:
     "chosen",
     type=click.Choice(_modules_in(systems)),
     multiple=True,
-    default=_modules_in(systems),
     help="Measure only this system; may be repeated.",
 )
 def main(name: str, jobs: int | None, runs: int, chosen: tuple[str, ...]) -> None:
     """Run a workload on each queue system, and print the medians."""
     workload = _load(workloads, name)
     jobs = jobs or workload.JOBS
+    chosen = getattr(workload, "SYSTEMS", chosen or _modules_in(systems))
     results: report.Results = {system: [] for system in chosen}
     with ExitStack() as stack:
         # Not the temporary folder, which may be in memory, where fsync costs nothing.

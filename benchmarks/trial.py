@@ -17,11 +17,11 @@ _DATABASE = "trial"
 class Trial:
     def __init__(self, system: ModuleType, url: str, conn: psycopg.Connection) -> None:
         self._system = system
-        self._url = url
+        self.url = url
         self._conn = conn
 
     def spawn(self, role: Role, *args: object) -> closing[Child]:
-        return closing(Child(role, self._system, self._url, *args))
+        return closing(Child(role, self._system, self.url, *args))
 
     def call(self, role: Role, *args: object) -> Any:
         with self.spawn(role, *args) as child:
