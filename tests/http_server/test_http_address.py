@@ -109,3 +109,20 @@ def test_without_hypercorn_the_error_names_the_extra():
     assert (
         "StartupError: serving HTTP needs Hypercorn: pip install 'trioqueue[http]'" in done.stderr
     )
+
+
+def test_a_listener_can_refuse_newcomers_and_keep_its_queue():
+    settings = Settings(listen_addr="127.0.0.1:0")
+    with (
+        listener.open_listener(settings) as server,
+        socket.create_connection(server.getsockname()) as queued,
+    ):
+        assert not listener.refuse_new_connections(server, Settings(listen_addr="fd://3"))
+        if not listener.refuse_new_connections(server, settings):
+            pytest.skip("this needs Linux 5.7")
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(server.getsockname())
+        server.setblocking(True)
+        with server.accept()[0] as accepted:
+            queued.send(b"x")
+            assert accepted.recv(1) == b"x"

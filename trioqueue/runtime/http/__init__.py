@@ -8,7 +8,6 @@ if find_spec("hypercorn") is None:
     raise StartupError("serving HTTP needs Hypercorn: pip install 'trioqueue[http]'")
 
 from trioqueue.runtime.http.asgi import ASGIApp
-from trioqueue.runtime.http.listener import open_listener
 from trioqueue.runtime.http.server import HttpServer
 
-__all__ = ["ASGIApp", "HttpServer", "open_listener"]
+__all__ = ["ASGIApp", "HttpServer"]

@@ -4,16 +4,20 @@ import errno
 import os
 import re
 import socket
+import sys
 
 from trioqueue.model.errors import StartupError
 from trioqueue.model.settings import Settings
 
 BACKLOG = 2048
+# How long the handshakes that are under way get to finish, once new ones are being refused.
+HANDSHAKE_SECONDS = 0.01
 
 _DEFAULT_PORT = "8080"
 _EVERY_HOST = "0.0.0.0"
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^\s\]]+)\]|(?P<host>[^\s:/\[\]]*)):)?(?P<port>[0-9]{1,5})")
 _INHERITED = re.compile(r"fd://([0-9]{1,9})")
+_SO_BINDTOIFINDEX, _NO_SUCH_INTERFACE = 62, 2**31 - 1
 _REMEDIES = {
     errno.EADDRINUSE: "stop the process that has the port, or choose another",
     errno.EACCES: "choose a port from 1024 up",
@@ -39,6 +43,22 @@ def open_listener(settings: Settings) -> socket.socket:
         ) from None
     listener.setblocking(False)
     return listener
+
+
+def refuse_new_connections(listener: socket.socket, settings: Settings) -> bool:
+    """Make the kernel refuse new clients but keep its queue, and say whether that was possible.
+
+    Closing resets whatever has joined the queue since the last `accept`. Linux can be kept from
+    adding to it, by tying the listener to an interface on which nothing arrives.
+    """
+    is_shared = _INHERITED.fullmatch(settings.listen_addr or "") is not None
+    if is_shared or sys.platform != "linux":
+        return False
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, _NO_SUCH_INTERFACE)
+    except OSError:  # before Linux 5.7, or in a sandbox
+        return False
+    return True
 
 
 def parse_address(address: str, source: str) -> tuple[str, int]:

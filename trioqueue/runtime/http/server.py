@@ -15,7 +15,12 @@ from trioqueue.model.settings import Settings
 from trioqueue.runtime.http.asgi import ASGIApp
 from trioqueue.runtime.http.connection import Address, Connection, Site
 from trioqueue.runtime.http.lifespan import Lifespan
-from trioqueue.runtime.http.listener import BACKLOG, open_listener
+from trioqueue.runtime.http.listener import (
+    BACKLOG,
+    HANDSHAKE_SECONDS,
+    open_listener,
+    refuse_new_connections,
+)
 from trioqueue.runtime.http.routing import route
 from trioqueue.runtime.http.wire import Wire
 
@@ -81,28 +86,28 @@ class HttpServer:
         raise failure
 
     def is_ready(self) -> bool:
-        return self._listener is not None
+        return self._listener is not None and not self._site.draining.is_set()
 
     def stop_intake(self) -> None:
         self._site.draining.set()
-        self._accepting.cancel()
-        if (listener := self._listener) is not None:
-            self._listener = None
-            trio.lowlevel.notify_closing(listener)
-            self._close_listener(listener)
+        if self._listener is not None and refuse_new_connections(self._listener, self._settings):
+            self._accepting.relative_deadline = HANDSHAKE_SECONDS
+        else:
+            self._close_listener()
         for connection in self._connections:
             connection.close_when_idle()
 
     async def drain(self) -> None:
         await trio.lowlevel.checkpoint()
-        while self._connections:
+        while self._connections or (self._listener is not None and not self.is_ready()):
             await self._emptied.park()
 
     def in_flight(self) -> list[InFlight]:
         return [work for connection in self._connections for work in connection.in_flight()]
 
     def interrupt(self) -> None:
-        self.stop_intake()
+        self._site.draining.set()
+        self._close_listener()
         for connection in self._connections:
             connection.interrupt()
 
@@ -113,30 +118,29 @@ class HttpServer:
 
     def _start_accepting(self, listener: socket.socket) -> None:
         self._listener = listener
-        if self._site.draining.is_set():
-            self.stop_intake()
-            return
         self._nursery.start_soon(self._keep_accepting, listener)
         host, port = self.address
-        logger.info("serving HTTP on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        logger.info("Serving HTTP on http://%s:%d", f"[{host}]" if ":" in host else host, port)
 
     async def _keep_accepting(self, listener: socket.socket) -> None:
-        try:
-            with self._accepting, suppress(trio.ClosedResourceError):
-                while self._listener is not None:
-                    await trio.lowlevel.wait_readable(listener)
-                    try:
-                        self._admit(*listener.accept())
-                    except OSError as error:
-                        # Any other error is about one client, or says another process has it.
-                        if error.errno in _OUT_OF_RESOURCES:
-                            self._make_room(error)
-                            await trio.sleep(_ACCEPT_PAUSE)
-        finally:
-            self._listener = None
+        with self._accepting, suppress(trio.ClosedResourceError):
+            while self._listener is not None:
+                await trio.lowlevel.wait_readable(listener)
+                try:
+                    self._admit(*listener.accept())
+                except OSError as error:
+                    # Any other error is about one client, or says that another process has it.
+                    if error.errno in _OUT_OF_RESOURCES:
+                        self._make_room(error)
+                        await trio.sleep(_ACCEPT_PAUSE)
+        self._close_listener()
 
-    def _close_listener(self, listener: socket.socket) -> None:
-        """Take the connections that wait in the kernel's queue, which closing would reset."""
+    def _close_listener(self) -> None:
+        """First take the connections in the kernel's queue, which closing would reset."""
+        listener, self._listener = self._listener, None
+        if listener is None or listener.fileno() == -1:
+            return
+        trio.lowlevel.notify_closing(listener)
         queued = []
         with listener, suppress(OSError):
             for _ in range(2 * BACKLOG):
@@ -144,6 +148,7 @@ class HttpServer:
                     queued.append(listener.accept())
         for client, address in queued:
             self._admit(client, address)
+        self._emptied.unpark_all()
 
     def _admit(self, client: socket.socket, address: Address) -> None:
         connection = Connection(self._site, Wire(client), address[:2], client.getsockname()[:2])
