@@ -4,8 +4,8 @@ import asyncio
 import enum
 import math
 import threading
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -58,6 +58,22 @@ async def in_thread(function: Callable[[], T]) -> T:
             return await asyncio.to_thread(function)
         case Loop.NONE:
             return function()
+
+
+@asynccontextmanager
+async def give_up_after(seconds: float) -> AsyncIterator[None]:
+    """Raises `TimeoutError`. Blocking code cannot be cut short, so it runs on."""
+    match current_loop():
+        case Loop.TRIO:
+            with trio.move_on_after(max(seconds, 0)) as scope:
+                yield
+            if scope.cancelled_caught:
+                raise TimeoutError
+        case Loop.ASYNCIO:
+            async with asyncio.timeout(seconds):
+                yield
+        case Loop.NONE:
+            yield
 
 
 class Flag:

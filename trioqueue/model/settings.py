@@ -63,6 +63,10 @@ def _retention(value: object, name: str) -> float:
     return math.inf if value == math.inf else _duration(value, name)
 
 
+def check_timeout(value: object, name: str) -> float:
+    return math.inf if value is None or value == math.inf else _interval(value, name)
+
+
 def _text(value: object, name: str) -> str:
     # The value is left out of the message: it may be a URL with a password.
     if not isinstance(value, str) or not value.strip():
@@ -125,6 +129,8 @@ class Settings:
     pool_timeout: float = _setting(10.0, _interval, parse_duration)
     lease: float = _setting(15.0, _interval, parse_duration)
     poll_interval: float = _setting(1.0, _interval, parse_duration)
+    max_attempts: int = _setting(25, _count, _parse_count)
+    job_timeout: float = _setting(60.0, check_timeout, parse_duration)
     max_payload_bytes: int = _setting(8 * 2**20, _payload_limit, _parse_count)
     keep_completed: float = _setting(_DAY, _retention, parse_duration)
     keep_cancelled: float = _setting(_DAY, _retention, parse_duration)

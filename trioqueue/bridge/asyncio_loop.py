@@ -1,0 +1,199 @@
+"""Calls asyncio code from trio, on one loop that all of an app's asyncio code shares."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import sys
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar, TypeVarTuple
+
+import trio
+
+from trioqueue.bridge.loops import Flag
+from trioqueue.model.errors import UsageError
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+# Named outright, since importing trio-asyncio changes what asyncio's policy would make.
+if sys.platform == "win32":
+    _StockLoop = asyncio.ProactorEventLoop
+else:
+    _StockLoop = asyncio.SelectorEventLoop
+
+
+class _Mailbox:
+    """Carries callbacks to another thread's loop, with one wake-up for all that pile up."""
+
+    def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
+        self._wake = wake
+        self._callbacks: deque[Callable[[], None]] = deque()
+        self._awake = False
+
+    def post(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+        if not self._awake:
+            self._awake = True
+            with suppress(RuntimeError):  # that loop has ended
+                self._wake(self._deliver)
+
+    def _deliver(self) -> None:
+        self._awake = False  # first, so that a post which this pass misses wakes the loop again
+        for _ in range(len(self._callbacks)):
+            self._callbacks.popleft()()
+
+
+class Call:
+    """One call in flight. It is the `custom_sleep_data` of the trio task that waits for it."""
+
+    __slots__ = ("_link", "_waiter", "_work", "error", "raise_cancel", "task", "value")
+
+    def __init__(
+        self, link: "_Link", function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]
+    ) -> None:
+        self._link = link
+        self._waiter = trio.lowlevel.current_task()
+        self._waiter.custom_sleep_data = self
+        self._work = function, args, contextvars.copy_context()
+        self.task: asyncio.Task[None] | None = None
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.raise_cancel: Callable[[], NoReturn] | None = None
+
+    # On the asyncio side.
+
+    def start(self) -> None:
+        function, args, context = self._work
+        self.task = self._link.loop.create_task(self._run(function, args), context=context)
+        self.task.add_done_callback(self._report)
+
+    async def _run(self, function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]) -> None:
+        try:
+            self.value = await function(*args)
+        except BaseException as error:  # asyncio would let SystemExit stop the loop
+            self.error = error
+
+    def _report(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled():  # before its first step
+            self.error = asyncio.CancelledError()
+        self.task = None
+        self._link.to_trio.post(self.resume)
+
+    def _cancel(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+
+    # On the trio side.
+
+    def abort(self, raise_cancel: Callable[[], NoReturn]) -> trio.lowlevel.Abort:
+        self.raise_cancel = raise_cancel
+        self._link.to_asyncio.post(self._cancel)
+        return trio.lowlevel.Abort.FAILED
+
+    def abandon(self) -> None:
+        self.error = asyncio.CancelledError()
+        self._link.to_asyncio.post(self._cancel)
+        self.resume()
+
+    def resume(self) -> None:
+        calls = self._link.calls
+        if self in calls:
+            calls.remove(self)
+            trio.lowlevel.reschedule(self._waiter)
+            if not calls:
+                self._link.idle.unpark_all()
+
+
+class _Link:
+    """The tie between one trio run and one asyncio loop: the host's, or else a new one."""
+
+    def __init__(self, host: asyncio.AbstractEventLoop | None) -> None:
+        self.token = trio.lowlevel.current_trio_token()
+        self.calls: set[Call] = set()
+        self.idle = trio.lowlevel.ParkingLot()
+        self.stopped = Flag()
+        self._owns_loop = host is None
+        self.loop = host or self._start_thread()
+        self.to_asyncio = _Mailbox(self.loop.call_soon_threadsafe)
+        self.to_trio = _Mailbox(self.token.run_sync_soon)
+
+    def _start_thread(self) -> asyncio.AbstractEventLoop:
+        made: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()
+        threading.Thread(
+            target=self._run, args=[made], name="trioqueue-asyncio", daemon=True
+        ).start()
+        return made.result()
+
+    def _run(self, made: concurrent.futures.Future[asyncio.AbstractEventLoop]) -> None:
+        try:
+            with asyncio.Runner(loop_factory=_StockLoop) as runner:
+                made.set_result(runner.get_loop())
+                while self._owns_loop:
+                    # A handler's child task may raise these; whoever awaits it still gets them.
+                    with suppress(SystemExit, KeyboardInterrupt):
+                        runner.get_loop().run_forever()
+        except OSError as error:  # out of file descriptors, say
+            if made.done():
+                raise
+            made.set_exception(error)
+        finally:
+            self.stopped.set()
+
+    def stop(self) -> None:
+        if self._owns_loop:
+            self.to_asyncio.post(self._stop_loop)
+        else:
+            self.stopped.set()
+
+    def _stop_loop(self) -> None:
+        if self._owns_loop:
+            self._owns_loop = False
+            self.loop.stop()
+
+
+class AsyncioLoop:
+    """A stock asyncio loop in a thread that starts on first use, and again after `aclose`."""
+
+    def __init__(self) -> None:
+        # A program's own running loop, to use instead of a thread until `aclose`.
+        self.host: asyncio.AbstractEventLoop | None = None
+        self._link: _Link | None = None
+
+    async def call(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
+        """Await `function(*args)` as an asyncio task. Cancelling cancels that, and waits for it."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        link = self._link
+        if link is None or link.token is not trio.lowlevel.current_trio_token():
+            if link is not None:  # left by an earlier trio.run
+                link.stop()
+            link = self._link = _Link(self.host)
+        call = Call(link, function, args)
+        link.calls.add(call)
+        link.to_asyncio.post(call.start)
+        await trio.lowlevel.wait_task_rescheduled(call.abort)
+        if call.error is None:
+            value: T = call.value
+            return value
+        if not isinstance(call.error, asyncio.CancelledError):
+            raise call.error
+        if call.raise_cancel is not None:
+            call.raise_cancel()
+        raise UsageError("the asyncio task was cancelled, but not by its caller") from call.error
+
+    async def aclose(self) -> None:
+        """Wait for the calls in flight, then stop the loop. Cancelling this abandons them."""
+        link = self._link
+        try:
+            while link is not None and link.calls:
+                await link.idle.park()
+        finally:
+            self._link = self.host = None
+            if link is not None:
+                for call in tuple(link.calls):
+                    call.abandon()
+                link.stop()
+        if link is not None:
+            await link.stopped.wait()

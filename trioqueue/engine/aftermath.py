@@ -1,0 +1,84 @@
+"""What follows once an outcome is stored: logs, events and `job_finalize` hooks."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import trio
+
+from trioqueue.engine.observers import Observers
+from trioqueue.engine.saving import Outcome
+from trioqueue.engine.wakeup import Wakeup
+from trioqueue.model.job import Job
+from trioqueue.model.outcomes import RELEASED, log_failure
+from trioqueue.model.service import inside_work
+from trioqueue.model.states import FINAL_STATES, State
+
+logger = logging.getLogger("trioqueue")
+
+# A hook that hangs must not hold up the queue for ever.
+_HOOK_SECONDS = 60.0
+
+
+class Aftermath:
+    def __init__(self, observers: Observers, on_progress: Callable[[], None]) -> None:
+        # Jobs whose hooks have yet to run.
+        self.backlog = 0
+        self._observers = observers
+        self._on_progress = on_progress
+        self._progress = Wakeup()
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._observers.wants_events or self._observers.wants_final
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        async with trio.open_nursery() as self._nursery:
+            task_status.started()
+            await trio.sleep_forever()
+
+    async def flushed(self) -> None:
+        while self.backlog:
+            await self._progress.wait()
+
+    def report(self, stored: Sequence[tuple[Outcome, State]]) -> None:
+        for (job, setback, _, duration), state in stored:
+            if setback is not None and job._completing:
+                if state is not State.COMPLETED:
+                    log_failure(job, setback)
+                elif setback.error is not None and setback.error.__traceback__ is not None:
+                    message = "job %d (%s) raised after job.complete(); it stays completed"
+                    logger.warning(message, job.id, job.kind, exc_info=setback.error)
+            if self._observers.wants_events and (setback is not RELEASED or state.is_final):
+                error = setback.error if setback and state is not State.COMPLETED else None
+                self._observers.emit(job, state, error, duration)
+        if self._observers.wants_final:
+            self._finalize_soon([(o[0], state) for o, state in stored if state in FINAL_STATES])
+
+    def report_ended(self, ended: Sequence[tuple[Job[Any], State]]) -> None:
+        """For jobs that ended outside an attempt."""
+        for job, state in ended:
+            self._observers.emit(job, state)
+        self._finalize_soon(ended)
+
+    def _finalize_soon(self, ended: Sequence[tuple[Job[Any], State]]) -> None:
+        if ended:
+            self.backlog += len(ended)
+            self._nursery.start_soon(self._finalize, ended)
+
+    async def _finalize(self, ended: Sequence[tuple[Job[Any], State]]) -> None:
+        inside_work.set(True)
+        remaining = iter(ended)
+        while True:
+            # One scope serves them all, until one takes too long.
+            with trio.CancelScope() as scope:
+                for job, state in remaining:
+                    if not _HOOK_SECONDS < scope.relative_deadline < math.inf:
+                        scope.relative_deadline = _HOOK_SECONDS + 1
+                    await self._observers.finalize(job, state)
+                break
+            logger.error("job_finalize hung on job %d (%s), and was cancelled", job.id, job.kind)
+        self.backlog -= len(ended)
+        self._progress.set()
+        self._on_progress()

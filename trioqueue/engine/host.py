@@ -1,0 +1,69 @@
+"""What an app has bound, and the side of it that its jobs see."""
+
+from typing import TYPE_CHECKING, Any
+
+from trioqueue.engine.handlers import Handler
+from trioqueue.engine.observers import Observers
+from trioqueue.model.codec import encode_untyped, from_json
+from trioqueue.model.errors import JobNotOwned, UsageError
+from trioqueue.model.job import Claim, Job, Row
+from trioqueue.model.kinds import Kind
+from trioqueue.model.settings import Settings
+from trioqueue.model.states import State
+from trioqueue.plugins.stack import Stack
+from trioqueue.store.callers import adapt
+from trioqueue.store.database import Database
+from trioqueue.store.sessions import Rows
+
+if TYPE_CHECKING:
+    from trioqueue.app import App
+
+
+class JobHost:
+    def __init__(self, app: "App", settings: Settings, database: Database, plugins: Stack) -> None:
+        self.app = app
+        self.settings = settings
+        self.database = database
+        self.plugins = plugins
+        # By the name of a kind, or one of its aliases.
+        self.handlers: dict[str, Handler] = {}
+        self.observers = Observers(plugins, self._plugins_by_name)
+
+    def add_handler(self, handler: Handler) -> None:
+        self.handlers |= dict.fromkeys([handler.kind.name, *handler.kind.aliases], handler)
+        self.observers.add(handler.plugins)
+
+    def plugins_for(self, kind: Kind) -> Stack:
+        return self.plugins.then(Stack.of(kind.plugins)) if kind.plugins else self.plugins
+
+    def _plugins_by_name(self, kind: str) -> Stack:
+        handler = self.handlers.get(kind)
+        return self.plugins if handler is None else handler.plugins
+
+    def decode_args(self, kind: str, encoded: bytes | str) -> Any:
+        """Plain JSON for a kind that this app does not handle."""
+        handler = self.handlers.get(kind)
+        return from_json(encoded) if handler is None else handler.kind.codec.decode(encoded)
+
+    async def complete(self, job: Job[Any], conn: object, result: object) -> None:
+        if conn is None:
+            raise UsageError("job.complete needs the connection of your transaction")
+        session, claim, encoded = adapt(conn), job._claim, None
+        if result is not None:
+            encoded = encode_untyped(result, "the result", self.settings.max_payload_bytes).decode()
+        job._completing = True
+        params = [claim.worker, job.id, claim.number, encoded]
+        [(owned,)] = await session.execute(self.database.sql["complete_job"], params)
+        if not owned:
+            raise JobNotOwned(
+                f"this attempt no longer owns job {job.id}, which was completed, deleted or taken "
+                "over; let this error roll your transaction back"
+            )
+
+    def ended_jobs(self, rows: Rows) -> list[tuple[Job[Any], State]]:
+        """From the `ended_jobs` query."""
+        ended = []
+        for queue, state, started_at, *fields in rows:
+            row: Row = tuple(fields)
+            ended.append((Job[Any](row, Claim(self, queue, 0, 0, started_at, 0.0)), State(state)))
+        return ended

@@ -1,0 +1,119 @@
+"""Tells `app.events()` readers and plugins what happened. Nothing here can change it."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from trioqueue.bridge.loops import Flag
+from trioqueue.model.events import EVENT_FOR_STATE, Event, Metric
+from trioqueue.model.job import Job
+from trioqueue.model.states import State
+from trioqueue.plugins.stack import Stack, call_hook, call_plain
+from trioqueue.plugins.validate import Method
+from trioqueue.plugins.work import holds_cancellation
+
+logger = logging.getLogger("trioqueue")
+
+
+class EventStream:
+    """An async iterator of events. A reader that falls behind loses the oldest ones."""
+
+    def __init__(self, size: int) -> None:
+        #: How many events this reader has lost.
+        self.dropped = 0
+        self._events: deque[Event] = deque(maxlen=size)
+        self._arrived = Flag()
+        self._closed = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._events:
+            if self._closed:
+                raise StopAsyncIteration
+            if self._arrived.is_set():
+                self._arrived = Flag()
+            else:
+                await self._arrived.wait()
+        return self._events.popleft()
+
+    def _put(self, event: Event) -> None:
+        self.dropped += len(self._events) == self._events.maxlen
+        self._events.append(event)
+        if not self._arrived.is_set():
+            self._arrived.set()
+
+    def _close(self) -> None:
+        self._closed = True
+        self._arrived.set()
+
+
+class Observers:
+    def __init__(self, plugins: Stack, plugins_of: Callable[[str], Stack]) -> None:
+        self._plugins_of = plugins_of
+        self._streams: tuple[EventStream, ...] = ()
+        self._lock = threading.Lock()
+        self._metric_hooks: tuple[Method, ...] = ()
+        self._has_event_hooks = False
+        # Read on the hot path, so that unused observers cost one attribute lookup.
+        self.wants_events = self.wants_metrics = self.wants_final = False
+        self.add(plugins)
+
+    def add(self, plugins: Stack) -> None:
+        """Takes note of the app's own plugins, or of a handled kind's."""
+        known = [hook.function for hook in self._metric_hooks]
+        self._metric_hooks += tuple(h for h in plugins["on_metric"] if h.function not in known)
+        self.wants_metrics = bool(self._metric_hooks)
+        self.wants_final |= plugins.uses("job_finalize")
+        self._has_event_hooks |= plugins.uses("on_event")
+        self.wants_events |= self._has_event_hooks
+
+    @contextmanager
+    def stream(self, size: int) -> Iterator[EventStream]:
+        stream = EventStream(size)
+        with self._lock:
+            self._streams += (stream,)
+            self.wants_events = True
+        try:
+            yield stream
+        finally:
+            stream._close()
+            with self._lock:
+                self._streams = tuple(other for other in self._streams if other is not stream)
+                self.wants_events = self._has_event_hooks or bool(self._streams)
+
+    def emit(
+        self,
+        job: Job[Any],
+        state: State,
+        error: BaseException | None = None,
+        duration: float | None = None,
+    ) -> None:
+        event = Event(EVENT_FOR_STATE[state], job, state, error, duration)
+        for stream in self._streams:
+            stream._put(event)
+        _observe(self._plugins_of(job.kind)["on_event"], event)
+
+    def measure(self, name: str, value: float, queue: str | None = None) -> None:
+        _observe(self._metric_hooks, Metric(name, value, queue))
+
+    async def finalize(self, job: Job[Any], state: State) -> None:
+        for hook in self._plugins_of(job.kind)["job_finalize"]:
+            try:
+                await call_hook(hook, job, state)
+            except (Exception, SystemExit, BaseExceptionGroup) as error:
+                if holds_cancellation(error):
+                    raise
+                logger.exception("%s failed on job %d (%s)", hook.name, job.id, job.kind)
+
+
+def _observe(hooks: tuple[Method, ...], value: Event | Metric) -> None:
+    for hook in hooks:
+        try:
+            call_plain(hook, value)
+        except BaseException:  # plain code, so never a cancellation
+            logger.exception("%s failed", hook.name)

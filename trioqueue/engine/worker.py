@@ -1,0 +1,165 @@
+"""The job engine of one run, as a service of the runtime. Only wiring lives here."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from trioqueue.bridge.trio_thread import run_on_own_thread
+from trioqueue.engine import listener, upkeep
+from trioqueue.engine.aftermath import Aftermath
+from trioqueue.engine.executor import Executor
+from trioqueue.engine.fetcher import Fetcher
+from trioqueue.engine.handback import Handback
+from trioqueue.engine.host import JobHost
+from trioqueue.engine.lane import Lane
+from trioqueue.engine.lease import Lease, renewal_interval
+from trioqueue.engine.recorder import Recorder
+from trioqueue.engine.wakeup import Wakeup
+from trioqueue.model.queues import Queue
+from trioqueue.model.service import InFlight
+from trioqueue.store.link import Link, LinkFailed, OutageLog
+from trioqueue.store.rows import id_array
+
+logger = logging.getLogger("trioqueue")
+
+
+class Worker:
+    def __init__(self, host: JobHost, queues: Mapping[str, Queue]) -> None:
+        settings, observers = host.settings, host.observers
+        kinds = sorted(host.handlers)
+        link = partial(Link, host.database, log=OutageLog())
+        has_room = Wakeup()
+        self._host = host
+        self._token = trio.lowlevel.current_trio_token()
+        self._lanes = [Lane(name, queue.concurrency, kinds) for name, queue in queues.items()]
+        self._fetch_link = link("claiming jobs")
+        self._listen_link = link("listening", timeout=listener.PING_EVERY, listening=True)
+        self._upkeep_link = link("tidying up", timeout=30.0)
+        self._aftermath = Aftermath(observers, has_room.set)
+        self._recorder = Recorder(
+            link("saving results"),
+            self._aftermath,
+            retry_of=lambda kind: host.handlers[kind].retry,
+            on_saved=lambda: self._fetcher.on_saved(),
+        )
+        self._executor = Executor(
+            self._lanes,
+            host.handlers,
+            self._recorder,
+            observers,
+            has_room,
+            settings.max_payload_bytes,
+        )
+        handback = Handback(self._lanes, self._on_loop)
+        lease_link = link(
+            "renewing the lease",
+            timeout=min(max(settings.lease / 3, 2.0), 10.0),
+            longest_pause=renewal_interval(settings.lease) / 2,
+        )
+        self._lease = Lease(lease_link, settings.lease, dict.fromkeys(queues, kinds), handback, self)
+        self._fetcher: Fetcher = Fetcher(
+            lanes=self._lanes,
+            link=self._fetch_link,
+            host=host,
+            lease=self._lease,
+            handback=handback,
+            executor=self._executor,
+            recorder=self._recorder,
+            observers=observers,
+            wakeup=has_room,
+            poll_interval=settings.poll_interval,
+        )
+        self._ended: list[int] = []
+        self._has_ended = Wakeup()
+
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
+        settings = self._host.settings
+        with self._fetch_link, self._upkeep_link:
+            async with trio.open_nursery() as nursery:
+                await nursery.start(self._aftermath.run)
+                await nursery.start(self._executor.run)
+                await nursery.start(
+                    partial(run_on_own_thread, self._lease.run, name="trioqueue lease")
+                )
+                nursery.start_soon(self._recorder.run)
+                nursery.start_soon(self._fetcher.run)
+                nursery.start_soon(self._report_ended)
+                if self._lanes:
+                    queues = [lane.name for lane in self._lanes]
+                    nursery.start_soon(
+                        listener.listen, self._listen_link, self._on_notice, self._fetcher.announce
+                    )
+                    nursery.start_soon(upkeep.prune, self._upkeep_link, settings, queues)
+                nursery.start_soon(upkeep.warn_of_unhandled, self._upkeep_link, settings)
+                task_status.started()
+
+    def is_ready(self) -> bool:
+        return self._lease.is_healthy
+
+    def stop_intake(self) -> None:
+        self._fetcher.stop()
+        self._executor.stop()
+
+    async def drain(self) -> None:
+        await self._executor.wait_stopped()
+
+    def in_flight(self) -> list[InFlight]:
+        return self._executor.in_flight()
+
+    def interrupt(self) -> None:
+        self._executor.interrupt()
+
+    async def settle(self) -> None:
+        await self._executor.wait_stopped()
+        await self._fetcher.stopped.wait()
+        await self._recorder.flushed()
+        self._lease.retiring = True
+        # The first try may only find that the connection was lost.
+        for _ in range(2):
+            with suppress(LinkFailed):
+                await self._fetch_link.run("retire", [self._lease.worker])
+                break
+        else:
+            logger.warning("could not end the lease; it will expire instead")
+        await self._aftermath.flushed()
+
+    def _on_notice(self, payload: str) -> None:
+        match payload.split():
+            case ["queue", queue]:
+                self._fetcher.announce(queue)
+            case ["pause", queue]:
+                self._executor.release_waiting(queue)
+            case ["cancel", worker, token] if worker == str(self._lease.worker):
+                self._executor.cancel(_parse_tokens([token]))
+
+    def _on_loop(self, function: Callable[[], object]) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)
+
+    def on_lease_lost(self, worker: int) -> None:
+        self._on_loop(partial(self._executor.disown, worker))
+
+    def on_cancels(self, tokens: list[str]) -> None:
+        self._on_loop(partial(self._executor.cancel, _parse_tokens(tokens), only_these=True))
+
+    def on_ended(self, ids: list[int]) -> None:
+        if self._aftermath.is_wanted:
+            self._ended += ids
+            self._on_loop(self._has_ended.set)
+
+    async def _report_ended(self) -> None:
+        while True:
+            await self._has_ended.wait()
+            while ids := self._ended[:1000]:
+                with suppress(LinkFailed):
+                    rows = await self._upkeep_link.run("ended_jobs", [id_array(ids)])
+                    del self._ended[: len(ids)]
+                    self._aftermath.report_ended(self._host.ended_jobs(rows))
+
+
+def _parse_tokens(tokens: list[str]) -> list[tuple[int, int]]:
+    pairs = (token.partition(":") for token in tokens)
+    return [(int(claim), int(id)) for claim, _, id in pairs if claim.isdecimal() and id.isdecimal()]

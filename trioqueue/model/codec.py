@@ -1,0 +1,168 @@
+"""JSON in and out. Typed values come back equal to what went in, or are refused by name."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, Generic, NoReturn, TypeVar
+
+import attrs
+import msgspec
+import msgspec.inspect
+
+from trioqueue.model.errors import InvalidJob
+from trioqueue.model.values import MAX_DEPTH, difference, is_pydantic, leaves, scalar_fault
+
+T = TypeVar("T")
+
+
+def _encode_other(value: Any) -> Any:
+    if is_pydantic(type(value)):
+        return msgspec.Raw(value.model_dump_json(by_alias=True, round_trip=True, warnings=False))
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, PurePath):
+        return str(value)
+    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+
+
+def _decode_other(cls: Any, value: Any) -> Any:
+    if is_pydantic(cls):
+        return cls.model_validate_json(to_json(value))
+    if issubclass(cls, PurePath | str) and isinstance(value, str):
+        return cls(value)
+    return value  # msgspec reports the mismatch, with its path
+
+
+to_json: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_encode_other).encode
+from_json: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
+
+
+def _check_leaves(value: Any, field: str, *, each_encodes: bool = False) -> None:
+    try:
+        for path, leaf in leaves(value, field):
+            if fault := scalar_fault(leaf):
+                raise InvalidJob(f"{path} {fault}")
+            if each_encodes:
+                try:
+                    to_json(leaf)
+                except Exception as error:
+                    raise InvalidJob(f"{path} cannot be stored: {error}; convert it") from None
+    except ValueError as error:
+        raise InvalidJob(str(error)) from None
+
+
+def _encode(value: Any, field: str, max_bytes: int) -> bytes:
+    try:
+        encoded = to_json(value)
+    except Exception as error:
+        _check_leaves(value, field, each_encodes=True)
+        raise InvalidJob(f"{field} cannot be stored: {error}") from None
+    size = len(encoded)
+    if size > max_bytes:
+        raise InvalidJob(
+            f"{field} takes {size:,} bytes as JSON, over the limit of {max_bytes:,}; store the "
+            "data elsewhere and pass a reference, or raise max_payload_bytes"
+        )
+    maybe_deep = size > MAX_DEPTH and encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH
+    if b"\\u0000" in encoded or (maybe_deep and _is_too_deep(encoded)):
+        _check_leaves(value, field)
+    return encoded
+
+
+_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def _is_too_deep(encoded: bytes) -> bool:
+    """Peels the innermost brackets off level by level: far quicker than walking the value."""
+    unescaped = encoded.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets = b"".join(unescaped.translate(_BRACKETS, _NOT_STRUCTURE).split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        if not (brackets := brackets.replace(b"[]", b"")):
+            return False
+    return True
+
+
+def encode_untyped(value: Any, field: str, max_bytes: int) -> bytes:
+    """A result or metadata, which is read back as plain JSON."""
+    encoded = _encode(value, field, max_bytes)
+    # NaN is written as null, and a datetime with a colon inside a string.
+    if b"null" in encoded or encoded.count(b":") > encoded.count(b'":') or b"NaN" in encoded:
+        _check_leaves(value, field)
+    return encoded
+
+
+def check_encoded(encoded: object, field: str, max_bytes: int) -> bytes:
+    """JSON that a plugin wrote, made compact."""
+    try:
+        value = from_json(encoded)  # type: ignore[arg-type]
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidJob(f"{field} must be JSON, as bytes: {error}") from None
+    return _encode(value, field, max_bytes)
+
+
+def _equality_is_enough(info: object, seen: set[int]) -> bool:
+    """False where `==` would let a fault through: naive times, or fields that it skips."""
+    if isinstance(info, tuple):
+        return all(_equality_is_enough(part, seen) for part in info)
+    if not isinstance(info, msgspec.inspect.Type | msgspec.inspect.Field) or id(info) in seen:
+        return True
+    seen.add(id(info))
+    if isinstance(info, msgspec.inspect.DateTimeType | msgspec.inspect.CustomType):
+        return False
+    if isinstance(info, msgspec.inspect.DataclassType):
+        cls = getattr(info.cls, "__origin__", info.cls)
+        if attrs.has(cls):
+            compared = all(field.eq and not field.eq_key for field in attrs.fields(cls))
+        else:
+            compared = all(field.compare for field in dataclasses.fields(cls))
+        if not compared:
+            return False
+    return all(_equality_is_enough(part, seen) for part in msgspec.structs.astuple(info))
+
+
+class Codec(Generic[T]):
+    """Compiled on first use, so that annotations may name classes defined further down."""
+
+    def __init__(self, cls: type[T], name: str) -> None:
+        self._cls = cls
+        self._name = name
+
+    @cached_property
+    def _decode(self) -> Callable[[bytes | str], T]:
+        try:
+            return msgspec.json.Decoder(self._cls, dec_hook=_decode_other).decode
+        except (TypeError, NameError, NotImplementedError) as error:
+            raise InvalidJob(
+                f"{self._name} cannot be read from JSON; change its annotations: {error}"
+            ) from None
+
+    @cached_property
+    def _trust_equality(self) -> bool:
+        return _equality_is_enough(msgspec.inspect.type_info(self._cls), set())
+
+    def encode(self, value: T, max_bytes: int) -> bytes:
+        encoded = _encode(value, self._name, max_bytes)
+        decode = self._decode
+        try:
+            received = decode(encoded)
+        except Exception as error:
+            _check_leaves(value, self._name)
+            self._refuse(error, "does not fit its annotations")
+        if not (self._trust_equality and received == value):
+            _check_leaves(value, self._name)
+            if fault := difference(value, received, self._name):
+                raise InvalidJob(fault)
+        return encoded
+
+    def decode(self, encoded: bytes | str) -> T:
+        decode = self._decode
+        try:
+            return decode(encoded)
+        except Exception as error:
+            self._refuse(error, "no longer fits what was stored")
+
+    def _refuse(self, error: Exception, problem: str) -> NoReturn:
+        reason = str(error).replace("`$", f"`{self._name}")
+        raise InvalidJob(f"{self._name} {problem}: {reason}") from None

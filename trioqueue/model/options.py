@@ -1,0 +1,131 @@
+"""The options of an insert: as callers give them, and checked, as the database takes them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypedDict, Unpack
+from uuid import UUID
+
+import attrs
+import msgspec
+
+from trioqueue.model.checks import MAX_INT, check_int, check_known, check_name, check_text
+from trioqueue.model.codec import encode_untyped
+from trioqueue.model.durations import Duration, to_seconds
+from trioqueue.model.errors import InvalidJob
+
+MAX_TAGS = 100
+MAX_METADATA_BYTES = 2**20
+
+Key = str | int | UUID
+
+
+class InsertOptions(TypedDict, total=False):
+    """What an insert may override. `None` leaves the kind's choice in place."""
+
+    delay: Duration | None
+    run_at: datetime | None
+    queue: str | None
+    priority: int | None
+    max_attempts: int | None
+    tags: Iterable[str] | None
+    metadata: Mapping[str, Any] | None
+    key: Key | None
+
+
+class Insert:
+    """One job of an `insert_many` with options of its own, which win over the call's."""
+
+    __slots__ = ("args", "options")
+
+    def __init__(self, args: object, **options: Unpack[InsertOptions]) -> None:
+        self.args = args
+        self.options = options
+
+
+@attrs.define
+class Inserted:
+    """The answer to an insert. If a plugin skipped it, `id` is 0, which no job has."""
+
+    id: int
+    duplicate: bool = False
+    skipped: bool = False
+
+
+class Options(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Checked options, in the shape that the `insert_jobs` function reads."""
+
+    kind: str
+    queue: str
+    priority: int
+    max_attempts: int
+    delay: float | None = None
+    run_at: datetime | None = None
+    tags: tuple[str, ...] | None = None
+    metadata: str | None = None
+    key: str | None = None
+    # Filled in by the store: the args of every job that shares these options.
+    args: str | None = None
+
+
+def _run_at(value: object, field: str, error: type[Exception]) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise error(
+            f"{field} must be a datetime with a time zone, such as datetime.now(UTC), not {value!r}"
+        )
+    if not 1970 <= value.year < 9999:
+        raise error(f"{field} must lie in the years 1970 to 9998, not {value.year}")
+    return value.astimezone(UTC)
+
+
+def _priority(value: object, field: str, error: type[Exception]) -> int:
+    return check_int(value, field, error, low=-MAX_INT)
+
+
+def _tags(value: object, field: str, error: type[Exception]) -> tuple[str, ...] | None:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise error(f"{field} must be a list of strings, not a {type(value).__name__}")
+    tags = tuple(check_text(tag, f"each of {field}", error) for tag in value)
+    if len(tags) > MAX_TAGS:
+        raise error(f"{field} holds {len(tags)} tags; keep to {MAX_TAGS}")
+    return tags or None
+
+
+def _metadata(value: object, field: str, error: type[Exception]) -> str | None:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise error(f"{field} must be a dict with string keys")
+    return encode_untyped(dict(value), field, MAX_METADATA_BYTES).decode() if value else None
+
+
+def check_key(value: object, field: str, error: type[Exception]) -> str:
+    if isinstance(value, int | UUID) and not isinstance(value, bool):
+        value = str(value)
+    return str.__str__(check_text(value, field, error))
+
+
+_CHECKS: dict[str, Callable[[object, str, type[Exception]], object]] = {
+    "delay": to_seconds,
+    "run_at": _run_at,
+    "queue": check_name,
+    "priority": _priority,
+    "max_attempts": check_int,
+    "tags": _tags,
+    "metadata": _metadata,
+    "key": check_key,
+}
+
+
+def check_options(
+    options: Mapping[str, object], error: type[Exception] = InvalidJob
+) -> dict[str, Any]:
+    """The fields of `Options` that `options` replaces."""
+    check_known(options, _CHECKS, "option", error)
+    checked = {
+        name: _CHECKS[name](value, name, error)
+        for name, value in options.items()
+        if value is not None
+    }
+    if "delay" in checked and "run_at" in checked:
+        raise error("give delay or run_at, not both")
+    if "delay" in checked or "run_at" in checked:
+        return {"delay": None, "run_at": None} | checked
+    return checked

@@ -1,0 +1,99 @@
+"""Walks a value to name the field that cannot be stored. The slow path behind `codec`."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Set
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import attrs
+import msgspec
+
+from trioqueue.model.checks import is_storable
+
+MAX_DEPTH = 100
+
+_MISSING = object()
+
+
+def is_pydantic(cls: type) -> bool:
+    return hasattr(cls, "model_validate_json")
+
+
+def field_names(cls: type) -> list[str] | None:
+    """The fields of an attrs class, dataclass or model; `None` for any other class."""
+    if attrs.has(cls):
+        return [field.name for field in attrs.fields(cls)]
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    if issubclass(cls, msgspec.Struct):
+        return list(cls.__struct_fields__)
+    if is_pydantic(cls):
+        return list(cls.model_fields)  # type: ignore[attr-defined]
+    return None
+
+
+def _children(value: Any) -> Iterator[tuple[str, Any]] | None:
+    if isinstance(value, Mapping):
+        return ((f"[{key!r:.60}]", child) for key, child in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return ((f"[{index}]", child) for index, child in enumerate(value))
+    if (names := field_names(type(value))) is not None:
+        return ((f".{name}", getattr(value, name, _MISSING)) for name in names)
+    return None
+
+
+def leaves(value: Any, path: str, depth: int = 1) -> Iterator[tuple[str, Any]]:
+    """Each scalar and mapping key with its path. Raises `ValueError` if nested too deeply."""
+    if isinstance(value, str | int | float | None) or (children := _children(value)) is None:
+        yield path, value
+        return
+    if depth > MAX_DEPTH:
+        raise ValueError(
+            f"{path:.80}... is nested more than {MAX_DEPTH} levels deep, or holds itself; "
+            "flatten it"
+        )
+    if isinstance(value, Mapping):
+        yield from ((f"a key of {path}", key) for key in value)
+    for label, child in children:
+        yield from leaves(child, path + label, depth + 1)
+
+
+def scalar_fault(value: Any) -> str | None:
+    """Why a scalar that JSON can spell must still not be stored."""
+    if isinstance(value, str) and not is_storable(value):
+        return "holds NUL or a lone surrogate, which PostgreSQL cannot store; send it as bytes"
+    if isinstance(value, float) and not math.isfinite(value):
+        return "is NaN or infinite, which JSON cannot hold; send None or a string"
+    if isinstance(value, Decimal) and value.is_nan():
+        return "is NaN; send None or a string"
+    if isinstance(value, datetime) and value.utcoffset() is None:
+        return "is a naive datetime, which means another instant on each machine; give it a tzinfo"
+    return None
+
+
+def difference(sent: Any, received: Any, path: str) -> str | None:
+    """Where, and how, `received` is not what was `sent`."""
+    if isinstance(sent, datetime) and isinstance(received, datetime):
+        # In a repeated hour, `==` is false between zones even for the same instant.
+        sent, received = sent.astimezone(UTC), received.astimezone(UTC)
+    ours, theirs = _children(sent), _children(received)
+    both_mappings = isinstance(sent, Mapping) and isinstance(received, Mapping)
+    same_shape = both_mappings or type(sent) is type(received)
+    if ours is not None and theirs is not None and same_shape and not isinstance(sent, Set):
+        if both_mappings and sent.keys() != received.keys():
+            return f"the keys of {path} would arrive changed; use str keys, or annotate their type"
+        others = dict(theirs)
+        faults = (
+            difference(child, others.get(label, _MISSING), path + label) for label, child in ours
+        )
+        return next(filter(None, faults), None)
+    if sent == received:
+        return None
+    if type(sent) is type(received):
+        return f"{path} would arrive with another value; only public fields are stored"
+    return (
+        f"{path} is of type {type(sent).__name__}, but would arrive as "
+        f"{type(received).__name__}; pass what its annotation says, or annotate it as what it is"
+    )

@@ -1,0 +1,147 @@
+"""The plugin interface."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import datetime
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Final, Protocol, TypedDict, Unpack
+
+import attrs
+
+from trioqueue.model.events import Event, Metric
+from trioqueue.model.job import Job
+from trioqueue.model.options import Inserted
+from trioqueue.model.states import State
+
+if TYPE_CHECKING:
+    from trioqueue.app import App
+
+
+class Success(Enum):
+    SUCCESS = auto()
+
+
+#: Return it from `work_end` to clear the attempt's error.
+SUCCESS: Final = Success.SUCCESS
+
+Verdict = BaseException | Success | None
+Hooked = Awaitable[None] | None
+Around = AbstractAsyncContextManager[object]
+
+
+@attrs.define(kw_only=True)
+class InsertParams:
+    """One job on its way in, with its defaults merged. Changes are checked before it is stored."""
+
+    kind: str
+    encoded_args: bytes
+    queue: str
+    priority: int
+    max_attempts: int
+    delay: float | None
+    run_at: datetime | None
+    tags: list[str]
+    metadata: dict[str, Any]
+    key: str | None
+    # The caller's object, to read: only `encoded_args` is stored.
+    args: Any = attrs.field(repr=False)
+
+
+class BatchConnection(Protocol):
+    """The insert's own transaction, whichever driver the producer uses."""
+
+    async def execute(
+        self, sql: str, params: Sequence[Any] | None = None
+    ) -> list[tuple[Any, ...]]:
+        """Run one statement, with `%s` placeholders, and return its rows."""
+
+
+@attrs.define
+class InsertBatch:
+    params: tuple[InsertParams, ...]
+    conn: BatchConnection
+    # After the middleware's `yield`: one for each of `params`.
+    results: tuple[Inserted, ...] = ()
+
+
+class Plugin:
+    """Override any of these. A hook is a `def` or an `async def`; middleware is an
+    `@asynccontextmanager` that yields once. One instance serves many jobs at once.
+    """
+
+    #: ASGI apps by exact path, which the app's HTTP server serves. Read at each start.
+    routes: Mapping[str, Callable[..., Awaitable[None]]] = {}
+
+    def insert_many(self, batch: InsertBatch, /) -> Around:
+        """Middleware round a whole batch; one insert is a batch of one."""
+        return _nothing()
+
+    def insert_begin(self, params: InsertParams, /) -> Hooked:
+        """Before each job is stored. May change `params`."""
+
+    def insert_end(self, result: Inserted, /) -> Hooked:
+        """After each job is stored, in the insert's transaction."""
+
+    def work(self, job: Job[Any], /) -> Around:
+        """Middleware round one attempt, its hooks included."""
+        return _nothing()
+
+    def work_begin(self, job: Job[Any], /) -> Hooked:
+        """Before the handler."""
+
+    def work_end(
+        self, job: Job[Any], error: BaseException | None, /
+    ) -> Awaitable[Verdict] | Verdict:
+        """After the handler. `None` keeps the outcome, an exception replaces it, and `SUCCESS`
+        clears it.
+        """
+
+    def job_finalize(self, job: Job[Any], state: State, /) -> Hooked:
+        """After a final state is stored. Its errors are logged."""
+
+    def periodic_jobs_start(self, jobs: Sequence[Any], /) -> Hooked:
+        """Before a newly elected leader starts inserting periodic jobs."""
+
+    def on_event(self, event: Event, /) -> None:
+        """Observe an event. A plain `def`, on the hot path."""
+
+    def on_metric(self, metric: Metric, /) -> None:
+        """Observe a metric. A plain `def`, on the hot path."""
+
+    def lifespan(self, app: "App", /) -> Around:
+        """Middleware round the runtime's life."""
+        return _nothing()
+
+    def flush(self) -> Hooked:
+        """Send the last metrics and traces, within the flush grace."""
+
+
+@asynccontextmanager
+async def _nothing() -> AsyncIterator[None]:
+    yield
+
+
+class PluginFunctions(TypedDict, total=False):
+    insert_many: Callable[[InsertBatch], Around]
+    insert_begin: Callable[[InsertParams], Hooked]
+    insert_end: Callable[[Inserted], Hooked]
+    work: Callable[[Job[Any]], Around]
+    work_begin: Callable[[Job[Any]], Hooked]
+    work_end: Callable[[Job[Any], BaseException | None], Awaitable[Verdict] | Verdict]
+    job_finalize: Callable[[Job[Any], State], Hooked]
+    periodic_jobs_start: Callable[[Sequence[Any]], Hooked]
+    on_event: Callable[[Event], None]
+    on_metric: Callable[[Metric], None]
+    lifespan: Callable[["App"], Around]
+    flush: Callable[[], Hooked]
+
+
+class FunctionPlugin(Plugin):
+    """Holds its functions as attributes of the instance."""
+
+
+def plugin(**functions: Unpack[PluginFunctions]) -> Plugin:
+    """A plugin made of functions, named as the methods of `Plugin` are."""
+    made = FunctionPlugin()
+    vars(made).update(functions)
+    return made

@@ -1,0 +1,131 @@
+"""Finds the methods that a plugin overrides, and its mistakes, when the app is built."""
+
+import difflib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from trioqueue.model.checks import suggest
+from trioqueue.model.errors import PluginError
+from trioqueue.plugins.base import FunctionPlugin, Plugin, PluginFunctions
+
+POINTS = tuple(PluginFunctions.__annotations__)
+MIDDLEWARE = frozenset({"insert_many", "work", "lifespan"})
+_PLAIN = frozenset({"on_event", "on_metric"})
+
+# What these points are called elsewhere; no spelling distance would find them.
+_OTHER_NAMES = {
+    "before_insert": "insert_begin",
+    "after_insert": "insert_end",
+    "before_work": "work_begin",
+    "after_work": "work_end",
+    "work_start": "work_begin",
+    "insert_start": "insert_begin",
+}
+
+
+@attrs.frozen
+class Method:
+    """One overridden extension point of one plugin."""
+
+    point: str
+    # Such as "Timing.work", for messages.
+    name: str
+    function: Callable[..., Any]
+
+
+def methods_of(plugin: object) -> list[Method]:
+    if isinstance(plugin, type) and issubclass(plugin, Plugin):
+        raise PluginError(f"{plugin.__name__} is a class; pass an instance: {plugin.__name__}()")
+    if not isinstance(plugin, Plugin):
+        raise PluginError(
+            f"{getattr(plugin, '__name__', type(plugin).__name__)} is not a plugin; subclass "
+            "trioqueue.Plugin, or wrap functions as in trioqueue.plugin(work_begin=...)"
+        )
+    _check_spelling(plugin)
+    methods = [_method(plugin, point) for point in POINTS if _overrides(plugin, point)]
+    for method in methods:
+        _check_form(method)
+        _check_signature(method)
+    return methods
+
+
+def _overrides(plugin: Plugin, point: str) -> bool:
+    return inspect.getattr_static(plugin, point) is not vars(Plugin)[point]
+
+
+def _method(plugin: Plugin, point: str) -> Method:
+    function = getattr(plugin, point)
+    if isinstance(plugin, FunctionPlugin):
+        return Method(point, f"plugin({point}={getattr(function, '__name__', '...')})", function)
+    return Method(point, f"{type(plugin).__name__}.{point}", function)
+
+
+def _check_spelling(plugin: Plugin) -> None:
+    if isinstance(plugin, FunctionPlugin):
+        for name in vars(plugin).keys() - set(POINTS):
+            raise PluginError(f"plugin({name}=...) is no extension point: {suggest(name, POINTS)}")
+        return
+    for name, _ in inspect.getmembers(type(plugin), inspect.isfunction):
+        if name not in POINTS and not name.startswith("_"):
+            meant = _likely_meant(name)
+            if meant and not _overrides(plugin, meant):
+                raise PluginError(
+                    f"{type(plugin).__name__}.{name} would never be called: did you mean "
+                    f"{meant}? If it is a helper, name it _{name}"
+                )
+
+
+def _likely_meant(name: str) -> str | None:
+    """Only a slip of a letter or two, or the words swapped: a helper may well have a like name."""
+    if name in _OTHER_NAMES:
+        return _OTHER_NAMES[name]
+    letters = name.lower().replace("_", "")
+    for point in POINTS:
+        target = point.replace("_", "")
+        if sorted(name.split("_")) == sorted(point.split("_")) or sorted(letters) == sorted(target):
+            return point
+        matcher = difflib.SequenceMatcher(None, letters, target)
+        slips = max(len(letters), len(target)) - sum(m.size for m in matcher.get_matching_blocks())
+        # One letter turns a short name into another word: worker, fork, flash.
+        if len(target) > 5 and slips <= 1:
+            return point
+    return None
+
+
+def _check_form(method: Method) -> None:
+    function, name = method.function, method.name
+    if not callable(function):
+        raise PluginError(f"{name} must be a function, not a {type(function).__name__}")
+    is_async = inspect.iscoroutinefunction(function)
+    inner = inspect.unwrap(getattr(function, "__func__", function))
+    yields = inspect.isasyncgenfunction(inner) or inspect.isgeneratorfunction(inner)
+    if method.point not in MIDDLEWARE:
+        if yields:
+            raise PluginError(f"{name} is a hook and must not yield; to wrap, use middleware")
+        if is_async and method.point in _PLAIN:
+            raise PluginError(f"{name} runs on the hot path and must be a plain def, not async def")
+    elif inspect.isasyncgenfunction(function):
+        raise PluginError(f"{name} is middleware: add @contextlib.asynccontextmanager above it")
+    elif is_async or inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):
+        raise PluginError(
+            f"{name} is middleware: make it an async def that yields once, under "
+            "@contextlib.asynccontextmanager"
+        )
+
+
+def _check_signature(method: Method) -> None:
+    _, *wanted = inspect.signature(vars(Plugin)[method.point]).parameters
+    try:
+        signature = inspect.signature(method.function)
+    except ValueError:  # a built-in that publishes none
+        return
+    try:
+        signature.bind(*wanted)
+    except TypeError:
+        raise PluginError(
+            f"{method.name} must take ({', '.join(wanted)}), after self if it is a method, but "
+            f"takes ({', '.join(signature.parameters)})"
+        ) from None

@@ -1,0 +1,40 @@
+"""Everything that one run starts and stops."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, TypeVar
+
+import attrs
+
+from trioqueue.bridge.asyncio_loop import AsyncioLoop
+from trioqueue.model.service import Service
+from trioqueue.model.settings import Settings
+from trioqueue.runtime.resources import Resource
+from trioqueue.runtime.tasks import BackgroundTask
+
+T_co = TypeVar("T_co", covariant=True)
+
+Opener = Callable[[], AbstractAsyncContextManager[Any]]
+
+
+@attrs.frozen
+class Named(Generic[T_co]):
+    """A value, and what logs and errors call it."""
+
+    name: str
+    value: T_co
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """Opened in this order: lifespans, database, resources, services, tasks."""
+
+    settings: Settings
+    lifespans: Sequence[Named[Opener]]
+    flushes: Sequence[Named[Callable[[], Awaitable[None]]]]
+    database: Opener | None
+    resources: Sequence[Resource[Any]]
+    tasks: Sequence[BackgroundTask]
+    # Called once per run, when the resources are open, with the runtime's readiness check.
+    services: Callable[[Callable[[], bool]], Sequence[Service]]
+    asyncio_loop: AsyncioLoop

@@ -1,0 +1,124 @@
+"""An app's database. It is open for as long as any `connect()` or `running()` block is."""
+
+import threading
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import psycopg
+import trio
+
+from trioqueue.bridge.loops import Loop, current_loop, in_thread
+from trioqueue.model.errors import ConfigurationError, DatabaseUnavailable, UsageError
+from trioqueue.model.settings import Settings
+from trioqueue.store.pool import Loan, Pool
+from trioqueue.store.schema import May, ensure_schema
+from trioqueue.store.sessions import OwnSession, Session, open_session
+from trioqueue.store.sql import Sql
+from trioqueue.store.url import embedded_folder, to_conninfo
+
+_EMBEDDED_STOP_SECONDS = 2.0
+
+
+@asynccontextmanager
+async def _embedded_url(folder: Path) -> AsyncIterator[str]:
+    from trioqueue.store.embedded import EmbeddedServer, start_embedded
+
+    started: list[EmbeddedServer] = []
+    # Held while starting, so that a start which was abandoned is still followed by its release.
+    starting = threading.Lock()
+
+    def start() -> None:
+        with starting:
+            started.append(start_embedded(folder))
+
+    def release() -> None:
+        with starting:
+            for server in started:
+                server.release()
+
+    try:
+        await in_thread(start)
+        yield started[0].url
+    finally:
+        if current_loop() is Loop.TRIO:
+            with trio.move_on_after(_EMBEDDED_STOP_SECONDS, shield=True):
+                await in_thread(release)
+        else:
+            await in_thread(release)
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.sql = Sql(settings.schema)
+        self._settings = settings
+        self._folder = embedded_folder(settings.database or "")
+        self._conninfo = ""
+        if settings.database and self._folder is None:
+            self._conninfo = to_conninfo(settings.database, "database")
+        self._listen_conninfo = settings.listen_url and to_conninfo(
+            settings.listen_url, "listen_url"
+        )
+        self._lock = threading.Lock()
+        self._users = 0
+        self._pool: Pool | None = None
+        self._schema_seen = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._pool is not None
+
+    @asynccontextmanager
+    async def opened(self, may: May) -> AsyncIterator[list[int]]:
+        """Yields the versions of the schema that it applied."""
+        if self._settings.database is None:
+            raise ConfigurationError(
+                "this app needs a database: give it a PostgreSQL URL, in App(database=...) or "
+                'TRIOQUEUE_DATABASE_URL, or use database="embedded" for a private one'
+            )
+        async with AsyncExitStack() as stack:
+            if self._folder is not None:
+                url = await stack.enter_async_context(_embedded_url(self._folder))
+                self._conninfo = to_conninfo(url, "database")
+            self._join()
+            stack.callback(self._leave)
+            try:
+                async with self.borrow() as session:
+                    applied = await ensure_schema(session, self.sql, may)
+            except psycopg.OperationalError as error:
+                raise DatabaseUnavailable(f"the database failed at start: {error}") from None
+            self._schema_seen = True
+            yield applied
+
+    def borrow(self) -> Loan:
+        if self._pool is None:
+            raise UsageError(
+                "the app is not connected: do this inside `async with app.connect()` or "
+                "`app.running()`"
+            )
+        return self._pool.borrow()
+
+    async def open_session(self, *, listening: bool = False) -> OwnSession:
+        """A connection outside the pool, which the caller closes."""
+        conninfo = (listening and self._listen_conninfo) or self._conninfo
+        return await open_session(conninfo, current_loop())
+
+    async def check_schema_once(self, session: Session) -> None:
+        """For a caller's connection, whose transaction a missing function would abort."""
+        if not self._schema_seen:
+            await ensure_schema(session, self.sql, May.CHECK)
+            self._schema_seen = True
+
+    def _join(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._pool is None:
+                settings = self._settings
+                self._pool = Pool(self._conninfo, settings.pool_size, settings.pool_timeout)
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0 and self._pool is not None:
+                self._pool.close()
+                self._pool = None

@@ -1,0 +1,155 @@
+"""A connection of the engine's own, which reconnects by itself and never waits for ever."""
+
+import logging
+import math
+import time
+
+import psycopg
+import trio
+
+from trioqueue.model.errors import DatabaseUnavailable
+from trioqueue.store.database import Database
+from trioqueue.store.sessions import AsyncSession, Params, Rows, close_session
+
+logger = logging.getLogger("trioqueue")
+
+_LOG_EVERY = 30.0
+_LONGEST_TIMEOUT = 120.0
+
+
+class LinkFailed(Exception):
+    """The statement failed, or its reply never came: it may or may not have been committed."""
+
+    # False if there was no connection to send it on.
+    was_sent = True
+
+    @property
+    def bad_data(self) -> bool:
+        """Whether the server refused the values, so that sending them again is of no use."""
+        sqlstate = getattr(self.__cause__, "sqlstate", None) or ""
+        return isinstance(self.__cause__, psycopg.DataError) or sqlstate[:2] in ("23", "54")
+
+
+class OutageLog:
+    """Reports the failures of all of an app's links without flooding the log."""
+
+    def __init__(self) -> None:
+        self._failing: set[str] = set()
+        self._logged_at = -math.inf
+        self._owes_recovery = False
+
+    def failed(self, duty: str, reason: str) -> None:
+        self._failing.add(duty)
+        if time.monotonic() - self._logged_at >= _LOG_EVERY:
+            self._logged_at = time.monotonic()
+            self._owes_recovery = True
+            logger.warning("the database failed while %s; trying again: %s", duty, reason)
+
+    def worked(self, duty: str) -> None:
+        self._failing.discard(duty)
+        if self._owes_recovery and not self._failing:
+            self._owes_recovery = False
+            logger.info("the database works again")
+
+
+class Link:
+    """After a failure, the next call backs off and reconnects."""
+
+    def __init__(
+        self,
+        database: Database,
+        duty: str,
+        log: OutageLog,
+        *,
+        timeout: float = 10.0,
+        longest_pause: float = 1.0,
+        listening: bool = False,
+    ) -> None:
+        self._database = database
+        self._duty = duty
+        self._log = log
+        self._timeout = timeout
+        self._longest_pause = longest_pause
+        self._listening = listening
+        self._session: AsyncSession | None = None
+        self._read_committed = True
+        self._failures = 0
+        self._timeouts = 0
+        self._turn = trio.Semaphore(1)
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failures > 0
+
+    def __enter__(self) -> "Link":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._session is not None:
+            close_session(self._session)
+            self._session = None
+
+    async def run(self, query: str, params: Params = None) -> Rows:
+        """Run a named query. Raises `LinkFailed`."""
+        try:
+            self._turn.acquire_nowait()  # saves a trip through the scheduler
+        except trio.WouldBlock:
+            await self._turn.acquire()
+        try:
+            return await self._run(query, params)
+        finally:
+            self._turn.release()
+
+    async def _run(self, query: str, params: Params) -> Rows:
+        if self._failures > 1:
+            await trio.sleep(min(0.01 * 2 ** min(self._failures, 10), self._longest_pause))
+        # Doubles, so that a database that is only slow is not given up on again and again.
+        timeout = min(self._timeout * 2**self._timeouts, _LONGEST_TIMEOUT)
+        try:
+            with trio.move_on_after(timeout):
+                session = self._session or await self._connect()
+                rows = await self._execute(session, self._database.sql[query], params)
+                if self._failures:
+                    self._failures = self._timeouts = 0
+                    self._log.worked(self._duty)
+                return rows
+        except (psycopg.Error, DatabaseUnavailable) as error:
+            # Only the first line: the rest may quote a job's data.
+            raise self._fail(str(error).partition("\n")[0]) from error
+        if self._session is not None:
+            self._timeouts = min(self._timeouts + 1, 10)
+        raise self._fail(f"no answer within {timeout:g} s")
+
+    async def notifications(self, timeout: float) -> list[str]:
+        assert self._session is not None
+        try:
+            return await self._session.notifications(timeout)
+        except psycopg.Error as error:
+            raise self._fail(str(error).partition("\n")[0]) from error
+
+    async def _connect(self) -> AsyncSession:
+        session = await self._database.open_session(listening=self._listening)
+        assert isinstance(session, AsyncSession)
+        self._session = session
+        [(isolation,)] = await session.execute(self._database.sql["default_isolation"])
+        self._read_committed = isolation == "read committed"
+        return session
+
+    async def _execute(self, session: AsyncSession, sql: str, params: Params) -> Rows:
+        if self._read_committed:
+            return await session.execute(sql, params, binary=True)
+        # The engine's functions rely on a fresh snapshot for each of their statements.
+        async with session.atomic():
+            await session.execute(self._database.sql["read_committed"])
+            return await session.execute(sql, params, binary=True)
+
+    def _fail(self, reason: str) -> LinkFailed:
+        failure = LinkFailed(reason)
+        failure.was_sent = self._session is not None
+        self.close()
+        self._failures += 1
+        self._log.failed(self._duty, reason)
+        return failure

@@ -1,0 +1,122 @@
+-- The running jobs, found queue by queue so that waiting ones are never read.
+create function {schema}.running_ids(p_worker bigint) returns bigint[]
+language sql stable {fixed_plans} as $$
+    select array(
+        select job.id
+        from {schema}.worker, jsonb_object_keys(worker.handles) as handled (queue),
+        lateral (
+            select id from {schema}.job
+            where queue = handled.queue collate "C" and state = 'running' and worker_id = p_worker
+            offset 0
+        ) as job
+        where worker.id = p_worker
+    )
+$$;
+
+-- Hands back a worker's jobs, or those of one claim. Locked rows are left for another time.
+create function {schema}.take_from(p_worker bigint, p_claim bigint, p_cause text)
+returns table (id bigint, state {schema}.state)
+language plpgsql {fixed_plans} as $$
+#variable_conflict use_column
+declare
+    v_ids bigint[] := {schema}.running_ids(p_worker);
+    v_rows tid[];
+begin
+    v_rows := array(
+        select ctid from {schema}.job
+        where id = any(v_ids) and worker_id = p_worker and claim = coalesce(p_claim, claim)
+        for update skip locked
+    );
+    return query
+    select id, state
+    from {schema}.set_back(
+        v_rows, null, jsonb_build_object('cause', p_cause, 'state', 'available')
+    );
+end $$;
+
+-- Undoes a claim whose reply never came, and refuses it if it has yet to arrive.
+-- False means that it is still in progress: try again.
+create function {schema}.void_claim(p_worker bigint, p_claim bigint) returns boolean
+language plpgsql {fixed_plans} as $$
+begin
+    if not pg_try_advisory_xact_lock({schema}.lock_key('claim ' || p_worker || ' ' || p_claim)) then
+        return false;
+    end if;
+    update {schema}.worker set void_through = greatest(void_through, p_claim) where id = p_worker;
+    perform {schema}.take_from(p_worker, p_claim, 'released');
+    return not exists (
+        select from {schema}.job
+        where id = any({schema}.running_ids(p_worker)) and claim = p_claim
+    );
+end $$;
+
+-- Ends a lease and hands its jobs back. The row stays, marked, while a claim is in progress or a
+-- job is locked, and a later rescue finishes the work.
+create function {schema}.retire(p_worker bigint, p_cause text)
+returns table (id bigint, state {schema}.state)
+language plpgsql {fixed_plans} as $$
+#variable_conflict use_column
+declare
+    v_quiet boolean := pg_try_advisory_xact_lock({schema}.lock_key('worker ' || p_worker));
+begin
+    update {schema}.worker set lost = true where id = p_worker and not lost;
+    return query select * from {schema}.take_from(p_worker, null, p_cause);
+    if v_quiet and {schema}.running_ids(p_worker) = '{}' then
+        delete from {schema}.worker where id = p_worker;
+    end if;
+end $$;
+
+-- After an outage every lease looks expired, so a rescuer must first have been in touch with the
+-- database for as long as the other's lease: the other has then had its chance to renew.
+create view {schema}.rescuable as
+    select rescuer.id as rescuer_id, other.id
+    from {schema}.worker as rescuer, {schema}.worker as other
+    where other.id <> rescuer.id and (
+        other.lost
+        or greatest(other.renewed_at, rescuer.steady_since) + other.lease < rescuer.renewed_at
+    );
+
+create function {schema}.rescue(p_rescuer bigint)
+returns table (id bigint, state text)
+language plpgsql as $$
+#variable_conflict use_column
+declare
+    v_worker bigint;
+begin
+    for v_worker in
+        select id from {schema}.worker
+        where id in (select id from {schema}.rescuable where rescuer_id = p_rescuer)
+        for update skip locked
+    loop
+        -- It may have renewed between the snapshot and the lock.
+        if exists (select from {schema}.rescuable where rescuer_id = p_rescuer and id = v_worker)
+        then
+            return query select id, state::text from {schema}.retire(v_worker, 'crashed');
+        end if;
+    end loop;
+end $$;
+
+-- No row means that the lease is lost. `cancels` are tokens.
+create function {schema}.renew(p_worker bigint, p_longest_gap float8)
+returns table (cancels text[], can_rescue boolean)
+language plpgsql as $$
+begin
+    update {schema}.worker
+    set steady_since = case when clock_timestamp() - renewed_at > {schema}.seconds(p_longest_gap)
+                            then clock_timestamp() else steady_since end,
+        renewed_at = clock_timestamp()
+    where id = p_worker and not lost;
+    if found then
+        return query select
+            {schema}.cancel_requests(p_worker),
+            exists (select from {schema}.rescuable where rescuer_id = p_worker);
+    end if;
+end $$;
+
+create function {schema}.cancel_requests(p_worker bigint) returns text[]
+language sql stable {fixed_plans} as $$
+    select array(
+        select {schema}.token(claim, id) from {schema}.job
+        where worker_id = p_worker and cancel_requested
+    )
+$$;

@@ -1,0 +1,106 @@
+-- Statistics whose cost does not grow with the number of jobs.
+
+-- Steps through each index from one queue to the next.
+create function {schema}.queue_names() returns setof text
+language sql stable {fixed_plans} as $$
+    with recursive ready (name) as (
+        select '' collate "C"
+        union all
+        select (select queue from {schema}.job
+                where queue > name and state = 'available' and crashes < 3
+                order by queue limit 1)
+        from ready where name is not null
+    ), not_ready (name) as (
+        select '' collate "C"
+        union all
+        select (select queue from {schema}.job
+                where queue > name and (state <> 'available' or crashes >= 3)
+                order by queue limit 1)
+        from not_ready where name is not null
+    ), finished (final, name) as (
+        select unnest('{completed,cancelled,discarded}'::{schema}.state[]), '' collate "C"
+        union all
+        select final, (select queue from {schema}.finished_job
+                       where state = final and queue > name order by queue limit 1)
+        from finished where name is not null
+    )
+    select name from (
+        select name from ready
+        union select name from not_ready
+        union select name from finished
+        union select name from {schema}.queue
+        union select jsonb_object_keys(handles) from {schema}.worker where not lost
+    ) as names
+    where name <> ''
+$$;
+
+-- A queue's due jobs: the first `p_most` of each stored state.
+create function {schema}.due_jobs(p_queue text, p_most integer)
+returns table (kind text, run_at timestamptz)
+language sql stable as $$
+    (select kind, run_at from {schema}.job
+     where queue = p_queue and state = 'available' and crashes < 3
+     order by priority, run_at limit p_most)
+    union all
+    select due.* from unnest('{available,scheduled,retryable}'::{schema}.state[]) as stored,
+    lateral (
+        select kind, run_at from {schema}.job
+        where queue = p_queue and state = stored and (state <> 'available' or crashes >= 3)
+          and run_at <= statement_timestamp()
+        order by run_at limit p_most
+    ) as due
+$$;
+
+-- By kind, the due jobs that no live worker handles.
+create function {schema}.due_by_kind(p_queue text, p_most integer)
+returns table (kind text, jobs bigint, oldest timestamptz, handled boolean)
+language sql stable {fixed_plans} as $$
+    select kind, count(*), min(run_at), exists (
+        select from {schema}.worker
+        where not lost and renewed_at + lease > statement_timestamp() and handles -> p_queue ? kind
+    )
+    from {schema}.due_jobs(p_queue, p_most)
+    group by kind
+$$;
+
+-- A queue's jobs by state, counting no further than `p_most`.
+create function {schema}.count_states(p_queue text, p_most integer)
+returns table (state {schema}.state, jobs bigint)
+language sql stable {fixed_plans} as $$
+    select stored, (
+        select count(*) from (
+            select from {schema}.job
+            where queue = p_queue and state = stored and (state <> 'available' or crashes >= 3)
+              and run_at > case when stored in ('scheduled', 'retryable')
+                                then statement_timestamp() else '-infinity' end
+            limit p_most
+        ) as counted
+    )
+    from unnest('{pending,scheduled,running,retryable}'::{schema}.state[]) as stored
+    union all
+    select stored, (
+        select count(*) from (
+            select from {schema}.finished_job where queue = p_queue and state = stored
+            order by finished_at limit p_most
+        ) as counted
+    )
+    from unnest('{completed,cancelled,discarded}'::{schema}.state[]) as stored
+$$;
+
+-- Counts scaled up from about 400 pages of each table.
+create function {schema}.sample_states()
+returns table (queue text, state {schema}.state, jobs float8)
+language plpgsql stable set jit = off as $$
+#variable_conflict use_column
+declare
+    v_pages constant float8 := 400 * current_setting('block_size')::integer;
+    v_live float8 := least(1, v_pages / (pg_relation_size('{schema}.job') + 1));
+    v_finished float8 := least(1, v_pages / (pg_relation_size('{schema}.finished_job') + 1));
+begin
+    return query
+    select queue collate "default", {schema}.shown_state(state, run_at), count(*) / v_live
+    from {schema}.job tablesample system (100 * v_live) group by 1, 2
+    union all
+    select queue collate "default", state, count(*) / v_finished
+    from {schema}.finished_job tablesample system (100 * v_finished) group by 1, 2;
+end $$;

@@ -1,0 +1,150 @@
+"""A pool of connections for trio, asyncio and blocking callers, under one limit."""
+
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from trioqueue.bridge.loops import Flag, Loop, current_loop
+from trioqueue.model.errors import PoolTimeout
+from trioqueue.store.sessions import OwnSession, close_session, open_session
+
+# What a forked child inherited. It belongs to the parent, so it is neither used nor closed.
+_inherited: list[object] = []
+
+
+def _is_reusable(session: OwnSession) -> bool:
+    connection = session.connection
+    pgconn = connection.pgconn
+    return (
+        pgconn.transaction_status == TransactionStatus.IDLE
+        # A demoted primary: new connections may reach its successor.
+        and pgconn.parameter_status(b"default_transaction_read_only") != b"on"
+        and pgconn.parameter_status(b"in_hot_standby") != b"on"
+        # A borrower's settings must not reach the next one.
+        and connection.autocommit
+        and connection.row_factory is tuple_row
+        and connection.isolation_level is None
+        and connection.read_only is None
+    )
+
+
+def _is_alive(session: OwnSession) -> bool:
+    """Whether the server has not hung up, as far as can be told without waiting."""
+    with suppress(psycopg.OperationalError):
+        session.connection.pgconn.consume_input()  # its last words, if any
+        session.connection.pgconn.consume_input()
+        return True
+    return False
+
+
+class Pool:
+    """Callers are served in order. A permit is the right to hold one connection."""
+
+    def __init__(self, conninfo: str, size: int, timeout: float) -> None:
+        self._conninfo = conninfo
+        self._size = size
+        self._timeout = timeout
+        self._closed = False
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._permits = self._size
+        self._waiters: deque[Flag] = deque()
+        self._idle: dict[Loop, list[OwnSession]] = {loop: [] for loop in Loop}
+
+    def borrow(self) -> "Loan":
+        if self._pid != os.getpid():
+            _inherited.append(self._idle)
+            self._start_empty()
+        return Loan(self)
+
+    def close(self) -> None:
+        """Closes idle connections now, and borrowed ones as they come back."""
+        if self._pid != os.getpid():
+            _inherited.append(self._idle)
+            return
+        with self._lock:
+            self._closed = True
+            for sessions in self._idle.values():
+                while sessions:
+                    close_session(sessions.pop())
+
+    async def _acquire(self, loop: Loop) -> OwnSession:
+        await self._take_permit()
+        try:
+            return self._take_idle(loop) or await open_session(self._conninfo, loop)
+        except BaseException:
+            self._give_permit()
+            raise
+
+    def _release(self, session: OwnSession, loop: Loop) -> None:
+        with self._lock:
+            if self._closed or not _is_reusable(session):
+                close_session(session)
+            else:
+                self._idle[loop].append(session)
+        self._give_permit()
+
+    def _take_idle(self, loop: Loop) -> OwnSession | None:
+        with self._lock:
+            while self._idle[loop]:
+                session = self._idle[loop].pop()
+                if _is_alive(session):
+                    return session
+                close_session(session)
+            # Make room: the idle connections of other loops count towards the limit.
+            if sum(map(len, self._idle.values())) > self._permits:
+                close_session(max(self._idle.values(), key=len).pop())
+        return None
+
+    async def _take_permit(self) -> None:
+        with self._lock:
+            if self._permits:
+                self._permits -= 1
+                return
+            turn = Flag()
+            self._waiters.append(turn)
+        try:
+            if not await turn.wait(self._timeout):
+                raise PoolTimeout(
+                    f"all {self._size} pooled connections stayed busy for {self._timeout:g} s; "
+                    "hold them for less time, or raise pool_size or pool_timeout"
+                )
+        except BaseException:
+            with self._lock:
+                if not turn.is_set():
+                    self._waiters.remove(turn)
+                    raise
+            self._give_permit()
+            raise
+
+    def _give_permit(self) -> None:
+        with self._lock:
+            if self._waiters:
+                self._waiters.popleft().set()
+            else:
+                self._permits += 1
+
+
+class Loan:
+    """`async with pool.borrow() as session`."""
+
+    __slots__ = ("_loop", "_pool", "_session")
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    async def __aenter__(self) -> OwnSession:
+        self._loop = current_loop()
+        self._session = await self._pool._acquire(self._loop)
+        return self._session
+
+    async def __aexit__(self, *_: object) -> None:
+        self._pool._release(self._session, self._loop)

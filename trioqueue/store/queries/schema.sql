@@ -1,0 +1,33 @@
+-- name: fixed_plans
+-- The tables swing between empty and huge faster than their statistics follow, so the hot
+-- functions leave the planner no choice but index and row-address lookups.
+set enable_seqscan = off set enable_bitmapscan = off set jit = off
+set plan_cache_mode = force_generic_plan
+
+-- name: inspect_database
+-- Reads the catalogue's tables, which, unlike its caches, see what was committed during a lock wait.
+select current_setting('server_version_num')::integer,
+       current_setting('server_encoding'),
+       exists (select from pg_namespace where nspname = %s),
+       exists (
+           select from pg_class join pg_namespace on pg_namespace.oid = relnamespace
+           where nspname = %s and relname = 'migration'
+       )
+
+-- name: schema_version
+select coalesce(max(version), 0) from {schema}.migration
+
+-- name: lock_schema
+select pg_advisory_xact_lock(hashtextextended('{schema}:migration', 0))
+
+-- name: create_schema
+create schema if not exists {schema}
+
+-- name: record_version
+insert into {schema}.migration (version) values ({version})
+
+-- name: default_isolation
+select current_setting('default_transaction_isolation')
+
+-- name: read_committed
+set transaction isolation level read committed

@@ -1,0 +1,47 @@
+-- name: insert_jobs
+select {schema}.insert_jobs(%s::text::jsonb)
+
+-- name: claim_jobs
+select * from {schema}.claim_jobs(%s, %s, %s::jsonb, %s)
+
+-- name: save_outcomes
+select * from {schema}.save_outcomes(%s, %s::bigint[], %s::bigint[], %s::jsonb, %s::jsonb)
+
+-- name: complete_job
+select {schema}.complete_job(%s::bigint, %s::bigint, %s::bigint, %s::text)
+
+-- name: ended_jobs
+select queue, state::text, date_part('epoch', coalesce(started_at, finished_at)),
+       id, kind, args, attempt, max_attempts, priority,
+       date_part('epoch', run_at), date_part('epoch', created_at), key,
+       {schema}.details(crashes, interruptions, tags, metadata, errors)
+from {schema}.finished_job where id = any(%s::bigint[])
+
+-- name: register_worker
+insert into {schema}.worker (id, name, handles, lease)
+values (%s, %s, %s::jsonb, {schema}.seconds(%s))
+on conflict do nothing
+
+-- name: renew
+select * from {schema}.renew(%s, %s)
+
+-- name: rescue
+select * from {schema}.rescue(%s)
+
+-- name: void_claim
+select {schema}.void_claim(%s, %s)
+
+-- name: retire
+select count(*) from {schema}.retire(%s, 'released')
+
+-- name: prune
+select {schema}.prune(%s::text[], %s::{schema}.state, %s, %s)
+
+-- name: listen
+listen {channel}
+
+-- name: listen_finished
+listen {channel}_finished
+
+-- name: ping
+select 1

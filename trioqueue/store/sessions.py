@@ -1,0 +1,117 @@
+"""One async interface over every kind of connection, so that each query is written once.
+
+A blocking session never suspends, so `run_blocking` can drive whatever awaits it.
+"""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from typing import Any, Protocol
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from trioqueue.bridge.loops import Loop
+from trioqueue.model.errors import DatabaseUnavailable
+from trioqueue.store.trio_connection import TrioConnection
+
+Params = Sequence[Any] | Mapping[str, Any] | None
+Rows = list[tuple[Any, ...]]
+
+
+class Session(Protocol):
+    """A connection, whoever's it is. Placeholders are `%s`."""
+
+    async def execute(self, sql: str, params: Params = None) -> Rows: ...
+
+    def atomic(self) -> AbstractAsyncContextManager[object]:
+        """Undoes the block if it raises, and leaves a surrounding transaction usable."""
+
+
+class AsyncSession:
+    def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
+        self.connection = connection
+
+    async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
+        # A cursor of our own, because the caller's factories may be anything.
+        cursor = psycopg.AsyncCursor(self.connection, row_factory=tuple_row)
+        await cursor.execute(sql.encode(), params, prepare=False, binary=binary)
+        return [] if cursor.rownumber is None else await cursor.fetchall()
+
+    @asynccontextmanager
+    async def atomic(self) -> AsyncIterator[None]:
+        if _begins_lazily(self.connection):
+            await self.execute("")
+        async with self.connection.transaction():
+            yield
+            check_can_commit(self.connection)
+
+    async def notifications(self, timeout: float) -> list[str]:
+        """The payloads that have arrived, as soon as there are any."""
+        async with aclosing(self.connection.notifies(timeout=timeout, stop_after=1)) as notices:
+            return [notice.payload async for notice in notices]
+
+
+class BlockingSession:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.connection = connection
+
+    async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
+        cursor = psycopg.Cursor(self.connection, row_factory=tuple_row)
+        cursor.execute(sql.encode(), params, prepare=False, binary=binary)
+        return [] if cursor.rownumber is None else cursor.fetchall()
+
+    @asynccontextmanager
+    async def atomic(self) -> AsyncIterator[None]:
+        if _begins_lazily(self.connection):
+            await self.execute("")
+        with self.connection.transaction():
+            yield
+            check_can_commit(self.connection)
+
+    async def notifications(self, timeout: float) -> list[str]:
+        return [
+            notice.payload for notice in self.connection.notifies(timeout=timeout, stop_after=1)
+        ]
+
+
+OwnSession = AsyncSession | BlockingSession
+
+
+def _begins_lazily(connection: psycopg.BaseConnection[Any]) -> bool:
+    """Whether `transaction()` would commit a transaction that is the caller's to commit."""
+    idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
+    return idle and not connection.autocommit
+
+
+def check_can_commit(connection: psycopg.BaseConnection[Any]) -> None:
+    """Left to itself, psycopg leaves such a block in silence, as if it had committed."""
+    if connection.closed:
+        raise psycopg.OperationalError("the connection was lost, so nothing was committed")
+    if connection.pgconn.transaction_status == TransactionStatus.INERROR:
+        raise psycopg.errors.InFailedSqlTransaction(
+            "a statement in this transaction failed, so nothing was committed; put statements "
+            "that may fail in a nested conn.transaction()"
+        )
+
+
+async def open_session(conninfo: str, loop: Loop) -> OwnSession:
+    """A new connection, in autocommit, that prepares nothing: a pooler may stand in between."""
+    session: OwnSession
+    try:
+        if loop is Loop.NONE:
+            session = BlockingSession(psycopg.connect(conninfo, autocommit=True))
+        else:
+            connect = TrioConnection.open if loop is Loop.TRIO else psycopg.AsyncConnection.connect
+            session = AsyncSession(await connect(conninfo))
+            await session.connection.set_autocommit(True)
+    except psycopg.Error as error:
+        reason = " ".join(str(error).split())
+        raise DatabaseUnavailable(f"cannot connect to the database: {reason}") from None
+    session.connection.prepare_threshold = None
+    return session
+
+
+def close_session(session: OwnSession) -> None:
+    """Does not wait, and works from any thread, given that nobody is using the connection."""
+    session.connection.pgconn.finish()
