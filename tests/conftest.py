@@ -7,6 +7,7 @@ import hypothesis
 import psycopg
 import pytest
 
+import trioqueue
 from support.postgres import TEST_SETTINGS, PrivatePostgres
 from support.proxy import Proxy
 from trioqueue.store.embedded import start_embedded
@@ -51,6 +52,25 @@ def schema(database_url):
         # A transaction that the test left open fails it here, instead of hanging the suite.
         conn.execute("set lock_timeout = '20s'")
         conn.execute(f"drop schema if exists {name} cascade")
+
+
+@pytest.fixture
+def make_app(database_url, schema):
+    """Makes apps that share this test's schema. Takes the arguments of `App`."""
+    apps = []
+
+    def make(database=database_url, **arguments):
+        apps.append(trioqueue.App(database, **{"schema": schema, **arguments}))
+        return apps[-1]
+
+    yield make
+    for app in apps:
+        app.sync.close()
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import concurrent.futures
 import contextvars
 import sys
 import threading
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
@@ -13,6 +12,7 @@ from typing import Any, NoReturn, TypeVar, TypeVarTuple
 import trio
 
 from trioqueue.bridge.loops import Flag
+from trioqueue.bridge.mailbox import Mailbox
 from trioqueue.model.errors import UsageError
 
 T = TypeVar("T")
@@ -23,27 +23,6 @@ if sys.platform == "win32":
     _StockLoop = asyncio.ProactorEventLoop
 else:
     _StockLoop = asyncio.SelectorEventLoop
-
-
-class _Mailbox:
-    """Carries callbacks to another thread's loop, with one wake-up for all that pile up."""
-
-    def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
-        self._wake = wake
-        self._callbacks: deque[Callable[[], None]] = deque()
-        self._awake = False
-
-    def post(self, callback: Callable[[], None]) -> None:
-        self._callbacks.append(callback)
-        if not self._awake:
-            self._awake = True
-            with suppress(RuntimeError):  # that loop has ended
-                self._wake(self._deliver)
-
-    def _deliver(self) -> None:
-        self._awake = False  # first, so that a post which this pass misses wakes the loop again
-        for _ in range(len(self._callbacks)):
-            self._callbacks.popleft()()
 
 
 class Call:
@@ -117,8 +96,8 @@ class _Link:
         self.stopped = Flag()
         self._owns_loop = host is None
         self.loop = host or self._start_thread()
-        self.to_asyncio = _Mailbox(self.loop.call_soon_threadsafe)
-        self.to_trio = _Mailbox(self.token.run_sync_soon)
+        self.to_asyncio = Mailbox(self.loop.call_soon_threadsafe)
+        self.to_trio = Mailbox(self.token.run_sync_soon)
 
     def _start_thread(self) -> asyncio.AbstractEventLoop:
         made: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()

@@ -31,7 +31,7 @@ class Aftermath:
 
     @property
     def is_wanted(self) -> bool:
-        return self._observers.wants_events or self._observers.wants_final
+        return self._observers.wants_outcomes
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as self._nursery:

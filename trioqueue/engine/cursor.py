@@ -36,7 +36,9 @@ class Cursor:
             self._position = _HEAD
         return self._position
 
-    def end(self, last: Row | None, more: bool, due_in: float | None, now: float, took: float) -> None:
+    def end(
+        self, last: Row | None, more: bool, due_in: float | None, now: float, took: float
+    ) -> None:
         from_head = self._position is _HEAD
         if from_head:
             self._rescan_at = now + min(took / _RESCAN_SHARE, _LONGEST_BETWEEN_RESCANS)

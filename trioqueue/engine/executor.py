@@ -3,11 +3,13 @@
 import contextvars
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from time import monotonic
 from typing import Any
 
 import trio
 
+from trioqueue.bridge.threads import Threads
 from trioqueue.engine.handlers import Handler
 from trioqueue.engine.lane import STALE_AFTER, Lane
 from trioqueue.engine.observers import Observers
@@ -34,8 +36,10 @@ class Executor:
         recorder: Recorder,
         observers: Observers,
         has_room: Wakeup,
+        threads: Threads,
         max_result_bytes: int,
     ) -> None:
+        self._threads = threads
         self._lanes = lanes
         self._handlers = handlers
         self._recorder = recorder
@@ -53,7 +57,8 @@ class Executor:
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as self._nursery:
             task_status.started()
-            await self._enforce_timeouts()
+            with closing(self._threads):
+                await self._enforce_timeouts()
 
     def deliver(self, lane: Lane, jobs: Sequence[Job[Any]], *, first: bool = False) -> None:
         if self._stopping:

@@ -17,7 +17,9 @@ CHECK_EVERY = 0.15
 
 
 class Handback:
-    def __init__(self, lanes: Sequence[Lane], on_loop: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(
+        self, lanes: Sequence[Lane], on_loop: Callable[[Callable[[], None]], None]
+    ) -> None:
         self._lanes = lanes
         self._on_loop = on_loop
         self._lock = threading.Lock()

@@ -19,6 +19,7 @@ class Handler:
     kind: Kind
     # Awaited on trio, whichever runner lies behind it.
     function: Callable[[Job[Any]], Awaitable[object]]
+    needs_thread: bool
     timeout: float
     retry: RetryPolicy | None
     plugins: Stack

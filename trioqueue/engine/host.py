@@ -1,7 +1,12 @@
 """What an app has bound, and the side of it that its jobs see."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.threads import ThreadCall, Threads
 from trioqueue.engine.handlers import Handler
 from trioqueue.engine.observers import Observers
 from trioqueue.model.codec import encode_untyped, from_json
@@ -20,6 +25,10 @@ if TYPE_CHECKING:
 
 
 class JobHost:
+    # Of the current run.
+    threads: Threads
+    run_blocking = staticmethod(run_blocking)
+
     def __init__(self, app: "App", settings: Settings, database: Database, plugins: Stack) -> None:
         self.app = app
         self.settings = settings
@@ -44,6 +53,18 @@ class JobHost:
         """Plain JSON for a kind that this app does not handle."""
         handler = self.handlers.get(kind)
         return from_json(encoded) if handler is None else handler.kind.codec.decode(encoded)
+
+    async def call_in_thread(self, function: Callable[[Job[Any]], object], job: Job[Any]) -> object:
+        call = ThreadCall(partial(function, job))
+        job._check_cancelled = call.check_cancelled
+        try:
+            result = await self.threads.run(call)
+        finally:
+            del job._check_cancelled  # a cycle, which would leave each job to the collector
+        if inspect.iscoroutine(result):
+            result.close()
+            raise UsageError("this handler is a plain def, but returned a coroutine; use async def")
+        return result
 
     async def complete(self, job: Job[Any], conn: object, result: object) -> None:
         if conn is None:

@@ -91,7 +91,10 @@ class Inserter:
             if isinstance(args, tuple):
                 raise InvalidJob("give a job its own options with trioqueue.Insert(args, ...)")
             kind = kind_of(type(args), InvalidJob)
-            options = {"max_attempts": self._host.settings.max_attempts} | kind.options
+            options: dict[str, Any] = {
+                "max_attempts": self._host.settings.max_attempts,
+                **kind.options,
+            }
             plugins = self._host.plugins_for(kind)
             producer = self._producers[type(args)] = Producer(
                 kind, Options(kind=kind.name, **options), plugins, plugins.uses(*_INSERT_POINTS)

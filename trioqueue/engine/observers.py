@@ -63,6 +63,10 @@ class Observers:
         self.wants_events = self.wants_metrics = self.wants_final = False
         self.add(plugins)
 
+    @property
+    def wants_outcomes(self) -> bool:
+        return self.wants_events or self.wants_final
+
     def add(self, plugins: Stack) -> None:
         """Takes note of the app's own plugins, or of a handled kind's."""
         known = [hook.function for hook in self._metric_hooks]

@@ -56,7 +56,7 @@ class Slot:
         return self.cut is Cut.INTERRUPT
 
     def cut_short(self, reason: Cut) -> None:
-        if self.cut is None or reason is Cut.CANCEL and self.cut is Cut.TIMEOUT:
+        if self.cut is None or (reason is Cut.CANCEL and self.cut is Cut.TIMEOUT):
             self.cut = reason
         scope = self.handler_scope
         if scope is None or reason is Cut.INTERRUPT:

@@ -33,8 +33,9 @@ async def prune(link: Link, settings: Settings, queues: Sequence[str]) -> None:
         with suppress(LinkFailed):  # the link has logged it
             for state, age in kept.items():
                 params = [list(queues), state.value, age, _PRUNE_BATCH]
-                while age < math.inf and await link.run("prune", params) == [(_PRUNE_BATCH,)]:
-                    await trio.sleep(0.01)
+                deleted = _PRUNE_BATCH if age < math.inf else 0
+                while deleted == _PRUNE_BATCH:
+                    [(deleted,)] = await link.run("prune", params)
         await trio.sleep(interval)
 
 

@@ -3,6 +3,7 @@
 There is no background task, so this works alike under trio, asyncio and blocking code.
 """
 
+import os
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -10,10 +11,12 @@ from time import monotonic
 
 import psycopg
 
-from trioqueue.bridge.loops import Flag, give_up_after
+from trioqueue.bridge.loops import Flag, Loop, current_loop, give_up_after
+from trioqueue.bridge.permits import Permits
 from trioqueue.model.errors import DatabaseUnavailable, PoolTimeout
+from trioqueue.model.records import JobRecord
 from trioqueue.store.database import Database
-from trioqueue.store.rows import id_array
+from trioqueue.store.rows import id_array, to_record
 from trioqueue.store.sessions import OwnSession, close_session
 
 # A job that was finishing just as watching began sends no notification.
@@ -21,34 +24,54 @@ _FOLLOW_UPS = (0.01, 0.04, 0.2)
 # Bounds the cost of watching while many other jobs finish.
 _SHORTEST_GAP = 0.005
 _LONGEST_TRY = 10.0
-TRANSIENT = (psycopg.OperationalError, DatabaseUnavailable, PoolTimeout)
-
-
-class Waiter:
-    def __init__(self) -> None:
-        self.ended = False
-        self.woken = Flag()
+_TRANSIENT = (psycopg.OperationalError, DatabaseUnavailable, PoolTimeout, TimeoutError)
 
 
 class Waiting:
     def __init__(self, database: Database, poll_interval: float) -> None:
         self._database = database
         self._poll_interval = poll_interval
+        self._watches: dict[tuple[int, Loop], Watch] = {}
+
+    async def until_ended(self, id: int, deadline: float) -> JobRecord | None:
+        """None if the job is gone. `deadline` is on the monotonic clock."""
+        watch = Watch(self._database, self._poll_interval)
+        watch = self._watches.setdefault((os.getpid(), current_loop()), watch)
+        return await watch.until_ended(id, deadline)
+
+
+class Waiter:
+    def __init__(self) -> None:
+        self.ended = False
+        self.record: JobRecord | None = None
+        self.woken = Flag()
+
+
+class Watch:
+    def __init__(self, database: Database, poll_interval: float) -> None:
+        self._database = database
+        self._poll_interval = poll_interval
         self._lock = threading.Lock()
         self._waiters: defaultdict[int, set[Waiter]] = defaultdict(set)
+        self._unchecked: set[int] = set()
+        # However many wait, they take one pooled connection at a time.
+        self._turn = Permits(1)
         self._watcher: Waiter | None = None
         self._listening: OwnSession | None = None
 
-    async def until_ended(self, id: int, deadline: float) -> bool:
-        """Whether the job had finished, or was gone, by `deadline` on the monotonic clock."""
+    async def until_ended(self, id: int, deadline: float) -> JobRecord | None:
         waiter = Waiter()
         with self._lock:
             self._waiters[id].add(waiter)
+            self._unchecked.add(id)
         try:
             # It may have finished just before it was listed, unseen by the watcher.
-            with suppress(*TRANSIENT):
-                await self._check([id])
-            while not waiter.ended and monotonic() < deadline:
+            with suppress(*_TRANSIENT):
+                async with give_up_after(min(max(deadline - monotonic(), 1), _LONGEST_TRY)):
+                    await self._check(only_new=True)
+            while not waiter.ended:
+                if monotonic() >= deadline:
+                    raise TimeoutError(f"job {id} has not finished yet")
                 with self._lock:
                     self._watcher = self._watcher or waiter
                     waiter.woken = Flag()
@@ -56,7 +79,7 @@ class Waiting:
                     await self._watch(waiter, deadline)
                 elif not waiter.ended:
                     await waiter.woken.wait(deadline - monotonic())
-            return waiter.ended
+            return waiter.record
         finally:
             self._leave(id, waiter)
 
@@ -80,12 +103,12 @@ class Waiting:
             try:
                 async with give_up_after(min(left, pause + _LONGEST_TRY)):
                     await self._listen_and_check(waiter, pause)
-            except (*TRANSIENT, TimeoutError):
+            except _TRANSIENT:
                 self._stop_listening()
                 await waiter.woken.wait(min(pause, deadline - monotonic()))
-                with suppress(*TRANSIENT, TimeoutError):
+                with suppress(*_TRANSIENT):
                     async with give_up_after(min(deadline - monotonic(), _LONGEST_TRY)):
-                        await self._check_all()
+                        await self._check()
 
     async def _listen_and_check(self, waiter: Waiter, pause: float) -> None:
         if self._listening is None:
@@ -93,24 +116,35 @@ class Waiting:
             await self._listening.execute(self._database.sql["listen_finished"])
         else:
             await self._listening.notifications(pause)
-        await self._check_all()
+        began = monotonic()
+        await self._check()
         if not waiter.ended:
-            await waiter.woken.wait(_SHORTEST_GAP)
+            await waiter.woken.wait(max(_SHORTEST_GAP, monotonic() - began))
 
-    async def _check_all(self) -> None:
-        with self._lock:
-            ids = list(self._waiters)
-        await self._check(ids)
+    async def _check(self, *, only_new: bool = False) -> None:
+        await self._turn.take()
+        try:
+            with self._lock:
+                ids = set(self._unchecked if only_new else self._waiters)
+                self._unchecked.clear()
+            if ids:
+                await self._look_up(ids)
+        finally:
+            self._turn.give()
 
-    async def _check(self, ids: list[int]) -> None:
-        params = [id_array(ids), *[int(self._poll_interval)] * 2]
-        async with self._database.borrow() as session:
-            [(ended, _)] = await session.execute(self._database.sql["ended_among"], params)
+    async def _look_up(self, ids: set[int]) -> None:
+        rows = await self._database.run("ended_among", [id_array(ids), int(self._poll_interval)])
+        if not (ended := [id for (id,) in rows]):
+            return
+        rows = await self._database.run("get_jobs", [id_array(ended)])
+        records = {row[0]: to_record(row) for row in rows}
         with self._lock:
             for id in ended:
-                for waiter in self._waiters.get(id, ()):
-                    waiter.ended = True
-                    waiter.woken.set()
+                record = records.get(id)
+                if record is None or record.state.is_final:  # or it has just been retried
+                    for waiter in self._waiters.get(id, ()):
+                        waiter.ended, waiter.record = True, record
+                        waiter.woken.set()
 
     def _stop_listening(self) -> None:
         if self._listening is not None:

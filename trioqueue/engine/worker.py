@@ -7,6 +7,7 @@ from functools import partial
 
 import trio
 
+from trioqueue.bridge.threads import Threads
 from trioqueue.bridge.trio_thread import run_on_own_thread
 from trioqueue.engine import listener, upkeep
 from trioqueue.engine.aftermath import Aftermath
@@ -33,6 +34,7 @@ class Worker:
         link = partial(Link, host.database, log=OutageLog())
         has_room = Wakeup()
         self._host = host
+        host.threads = Threads()
         self._token = trio.lowlevel.current_trio_token()
         self._lanes = [Lane(name, queue.concurrency, kinds) for name, queue in queues.items()]
         self._fetch_link = link("claiming jobs")
@@ -51,6 +53,7 @@ class Worker:
             self._recorder,
             observers,
             has_room,
+            host.threads,
             settings.max_payload_bytes,
         )
         handback = Handback(self._lanes, self._on_loop)
@@ -59,7 +62,9 @@ class Worker:
             timeout=min(max(settings.lease / 3, 2.0), 10.0),
             longest_pause=renewal_interval(settings.lease) / 2,
         )
-        self._lease = Lease(lease_link, settings.lease, dict.fromkeys(queues, kinds), handback, self)
+        self._lease = Lease(
+            lease_link, settings.lease, dict.fromkeys(queues, kinds), handback, self
+        )
         self._fetcher: Fetcher = Fetcher(
             lanes=self._lanes,
             link=self._fetch_link,

@@ -5,6 +5,8 @@ import re
 import reprlib
 from collections.abc import Collection, Iterable
 
+from trioqueue.model.errors import InvalidJob
+
 MAX_INT = 2**31 - 1
 
 # The database checks the same pattern, for inserts from plain SQL.
@@ -18,6 +20,17 @@ def check_name(value: object, field: str, error: type[Exception]) -> str:
             f"letter, a digit or _; got {reprlib.repr(value)}"
         )
     return value
+
+
+def check_stored_name(value: object, field: str, error: type[Exception]) -> str:
+    """A name as `check_name` takes it, or that of a subscription's queue: `welcome@signups`."""
+    if isinstance(value, str) and all(map(_NAME.fullmatch, value.split("@", 1))):
+        return value
+    return check_name(value, field, error)
+
+
+def check_id(value: object, field: str = "a job's id") -> int:
+    return check_int(value, field, InvalidJob, low=0, high=2**63 - 1)
 
 
 def check_int(
@@ -55,6 +68,8 @@ def make_storable(text: str) -> str:
 
 def suggest(word: str, known: Collection[str]) -> str:
     """The remedy for a misspelt `word`."""
+    if not known:
+        return "there are none"
     close = difflib.get_close_matches(word, known, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(sorted(known))}"
 

@@ -79,9 +79,8 @@ def _is_too_deep(encoded: bytes) -> bool:
     unescaped = encoded.replace(b"\\\\", b"").replace(b'\\"', b"")
     brackets = b"".join(unescaped.translate(_BRACKETS, _NOT_STRUCTURE).split(b'"')[::2])
     for _ in range(MAX_DEPTH):
-        if not (brackets := brackets.replace(b"[]", b"")):
-            return False
-    return True
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
 
 
 def encode_untyped(value: Any, field: str, max_bytes: int) -> bytes:

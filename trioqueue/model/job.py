@@ -3,6 +3,7 @@
 It wraps the claimed row and decodes a field only when it is read: most never are.
 """
 
+from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from trioqueue.app import App
 
 Args = TypeVar("Args")
+T = TypeVar("T")
 
 # id, kind, args, attempt, max_attempts, priority, run_at, created_at, key, details
 Row = tuple[int, str, str, int, int, int, float, float, str | None, str | None]
@@ -43,6 +45,8 @@ class Host(Protocol):
     def app(self) -> "App": ...
 
     def decode_args(self, kind: str, encoded: bytes | str) -> Any: ...
+
+    def run_blocking(self, call: Coroutine[Any, Any, T]) -> T: ...
 
     async def complete(self, job: "Job[Any]", conn: object, result: object) -> None: ...
 
@@ -72,6 +76,7 @@ class Job(Generic[Args]):
     _completing = False
     # Set once the database has taken the job back from this attempt, one way or another.
     _is_settled = False
+    _check_cancelled: Callable[[], None] | None = None
 
     def __init__(self, row: Row, claim: Claim) -> None:
         self._row = row
@@ -174,7 +179,26 @@ class Job(Generic[Args]):
         """
         await self._claim.host.complete(self, conn, result)
 
+    def check_cancelled(self) -> None:
+        """In a `def` handler: raises if the attempt timed out, was cancelled or interrupted."""
+        if (check := self._check_cancelled) is not None:
+            check()
+
+    @property
+    def sync(self) -> "SyncJob":
+        """The async methods, blocking, for a `def` handler."""
+        return SyncJob(self)
+
     def _read_details(self) -> Details:
         if self._details is None:
             self._details = _decode_details(self._row[9] or "{}")
         return self._details
+
+
+class SyncJob:
+    def __init__(self, job: Job[Any]) -> None:
+        self._job = job
+        self._run = job._claim.host.run_blocking
+
+    def complete(self, conn: object, result: object = None) -> None:
+        self._run(self._job.complete(conn, result))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from trioqueue.model.checks import check_int
+from trioqueue.model.checks import check_int, check_name
 from trioqueue.model.errors import ConfigurationError
 
 
@@ -16,6 +16,14 @@ class Queue:
 
     def __attrs_post_init__(self) -> None:
         check_int(self.concurrency, "concurrency", ConfigurationError, high=100_000)
+
+
+def check_queues(queues: object) -> dict[str, Queue]:
+    if not isinstance(queues, Mapping) or not all(isinstance(q, Queue) for q in queues.values()):
+        raise ConfigurationError(
+            'queues must map names to queues, as in queues={"mail": trioqueue.Queue(10)}'
+        )
+    return {check_name(name, "a queue's name", ConfigurationError): q for name, q in queues.items()}
 
 
 @attrs.frozen(kw_only=True)

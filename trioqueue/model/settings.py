@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 import attrs
 
-from trioqueue.model.checks import check_int, check_name
-from trioqueue.model.durations import parse_duration, to_seconds
+from trioqueue.model.checks import check_int, check_known, check_stored_name
+from trioqueue.model.durations import Duration, parse_duration, to_seconds
 from trioqueue.model.errors import ConfigurationError
 
 Runner = Literal["trio", "asyncio"]
@@ -98,7 +98,8 @@ def check_runner(value: object, name: str) -> Runner:
 def _names(value: object, name: str) -> frozenset[str]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise ConfigurationError(f"{name} must be a list of names, such as [{value!r}]")
-    return frozenset(check_name(item, f"a name in {name}", ConfigurationError) for item in value)
+    field = f"a name in {name}"
+    return frozenset(check_stored_name(item, field, ConfigurationError) for item in value)
 
 
 def _setting(
@@ -144,8 +145,39 @@ class Settings:
     ready_path: str = _setting("/readyz", _path)
 
 
-def load_settings(arguments: Mapping[str, object], environ: Mapping[str, str]) -> Settings:
+class SettingArguments(TypedDict, total=False):
+    """The settings, but for `database`, as a program passes them."""
+
+    listen_url: str | None
+    schema: str | None
+    migrate: bool | None
+    only: Iterable[str] | None
+    runner: Runner | None
+    threads: int | None
+    pool_size: int | None
+    pool_timeout: Duration | None
+    lease: Duration | None
+    poll_interval: Duration | None
+    max_attempts: int | None
+    job_timeout: Duration | None
+    max_payload_bytes: int | None
+    keep_completed: Duration | None
+    keep_cancelled: Duration | None
+    keep_discarded: Duration | None
+    shutdown_timeout: Duration | None
+    flush_grace: Duration | None
+    keep_accepting: Duration | None
+    listen_addr: str | None
+    health: bool | None
+    health_path: str | None
+    ready_path: str | None
+
+
+def load_settings(
+    arguments: Mapping[str, object], environ: Mapping[str, str], base: Settings | None = None
+) -> Settings:
     """An argument of `None` is not given, and an empty variable is not set."""
+    check_known(arguments, attrs.fields_dict(Settings), "setting", ConfigurationError)
     values: dict[str, Any] = {}
     for field in attrs.fields(Settings):
         check = field.metadata["check"]
@@ -162,4 +194,4 @@ def load_settings(arguments: Mapping[str, object], environ: Mapping[str, str]) -
                     ) from None
                 values[field.name] = check(parsed, f"{field.name} (from {variable})")
                 break
-    return Settings(**values)
+    return attrs.evolve(base or Settings(), **values)

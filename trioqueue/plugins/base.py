@@ -50,9 +50,7 @@ class InsertParams:
 class BatchConnection(Protocol):
     """The insert's own transaction, whichever driver the producer uses."""
 
-    async def execute(
-        self, sql: str, params: Sequence[Any] | None = None
-    ) -> list[tuple[Any, ...]]:
+    async def execute(self, sql: str, params: Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
         """Run one statement, with `%s` placeholders, and return its rows."""
 
 

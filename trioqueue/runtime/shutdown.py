@@ -87,7 +87,7 @@ class Shutdown:
         """
         if inside_work.get():
             return _Signal(self._progress.stopping)
-        if not self._running.locked():
+        if not self._is_running:
             self._prepare_next_run()
         self._progress.cooperative = True
         return _Signal(self._progress.stopping)
@@ -107,6 +107,10 @@ class Shutdown:
             raise UsageError("the app has not run yet; call drained() inside app.running()")
         progress.release()
         return await progress.wait_for_result()
+
+    @property
+    def _is_running(self) -> bool:
+        return self._running.locked()
 
     def _prepare_next_run(self) -> None:
         if self._progress is self._latest:

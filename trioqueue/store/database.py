@@ -1,6 +1,9 @@
 """An app's database. It is open for as long as any `connect()` or `running()` block is."""
 
+import atexit
+import os
 import threading
+import weakref
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -8,12 +11,20 @@ from pathlib import Path
 import psycopg
 import trio
 
-from trioqueue.bridge.loops import Loop, current_loop, in_thread
+from trioqueue.bridge.loops import Loop, current_loop, in_thread, run_blocking
 from trioqueue.model.errors import ConfigurationError, DatabaseUnavailable, UsageError
+from trioqueue.model.service import inside_work
 from trioqueue.model.settings import Settings
 from trioqueue.store.pool import Loan, Pool
 from trioqueue.store.schema import May, ensure_schema
-from trioqueue.store.sessions import OwnSession, Session, open_session
+from trioqueue.store.sessions import (
+    OwnSession,
+    Params,
+    Rows,
+    Session,
+    open_session,
+    run_read_committed,
+)
 from trioqueue.store.sql import Sql
 from trioqueue.store.url import embedded_folder, to_conninfo
 
@@ -37,11 +48,15 @@ async def _embedded_url(folder: Path) -> AsyncIterator[str]:
             for server in started:
                 server.release()
 
+    pid = os.getpid()
+
     try:
         await in_thread(start)
         yield started[0].url
     finally:
-        if current_loop() is Loop.TRIO:
+        if os.getpid() != pid:
+            pass  # a fork shares its parent's use
+        elif current_loop() is Loop.TRIO:
             with trio.move_on_after(_EMBEDDED_STOP_SECONDS, shield=True):
                 await in_thread(release)
         else:
@@ -63,6 +78,10 @@ class Database:
         self._users = 0
         self._pool: Pool | None = None
         self._schema_seen = False
+        self._keeping = threading.Lock()
+        self._kept: AsyncExitStack | None = None
+        self.may_on_connect = May.CREATE if settings.migrate else May.CHECK
+        _databases.add(self)
 
     @property
     def is_open(self) -> bool:
@@ -89,6 +108,28 @@ class Database:
                 raise DatabaseUnavailable(f"the database failed at start: {error}") from None
             self._schema_seen = True
             yield applied
+
+    def keep_open(self) -> None:
+        """For blocking callers, who have no block to hold it open."""
+        if self._kept is None and not (self.is_open and inside_work.get()):
+            with self._keeping:
+                if self._kept is None:
+                    stack = AsyncExitStack()
+                    run_blocking(stack.enter_async_context(self.opened(self.may_on_connect)))
+                    self._kept = stack
+                    atexit.register(self.stop_keeping_open)
+
+    def stop_keeping_open(self) -> None:
+        with self._keeping:
+            if (stack := self._kept) is not None:
+                self._kept = None
+                atexit.unregister(self.stop_keeping_open)
+                run_blocking(stack.aclose())
+
+    async def run(self, query: str, params: Params = None) -> Rows:
+        """Run a named query on a pooled connection."""
+        async with self.borrow() as session:
+            return await run_read_committed(session, self.sql[query], params)
 
     def borrow(self) -> Loan:
         if self._pool is None:
@@ -122,3 +163,19 @@ class Database:
             if self._users == 0 and self._pool is not None:
                 self._pool.close()
                 self._pool = None
+
+    def _after_fork(self) -> None:
+        """Another thread may have held these at the time."""
+        self._lock, self._keeping = threading.Lock(), threading.Lock()
+
+
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for database in _databases:
+        database._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

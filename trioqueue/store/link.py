@@ -9,7 +9,7 @@ import trio
 
 from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.store.database import Database
-from trioqueue.store.sessions import AsyncSession, Params, Rows, close_session
+from trioqueue.store.sessions import AsyncSession, Params, Rows, close_session, run_read_committed
 
 logger = logging.getLogger("trioqueue")
 
@@ -72,7 +72,6 @@ class Link:
         self._longest_pause = longest_pause
         self._listening = listening
         self._session: AsyncSession | None = None
-        self._read_committed = True
         self._failures = 0
         self._timeouts = 0
         self._turn = trio.Semaphore(1)
@@ -111,7 +110,7 @@ class Link:
         try:
             with trio.move_on_after(timeout):
                 session = self._session or await self._connect()
-                rows = await self._execute(session, self._database.sql[query], params)
+                rows = await run_read_committed(session, self._database.sql[query], params)
                 if self._failures:
                     self._failures = self._timeouts = 0
                     self._log.worked(self._duty)
@@ -134,17 +133,7 @@ class Link:
         session = await self._database.open_session(listening=self._listening)
         assert isinstance(session, AsyncSession)
         self._session = session
-        [(isolation,)] = await session.execute(self._database.sql["default_isolation"])
-        self._read_committed = isolation == "read committed"
         return session
-
-    async def _execute(self, session: AsyncSession, sql: str, params: Params) -> Rows:
-        if self._read_committed:
-            return await session.execute(sql, params, binary=True)
-        # The engine's functions rely on a fresh snapshot for each of their statements.
-        async with session.atomic():
-            await session.execute(self._database.sql["read_committed"])
-            return await session.execute(sql, params, binary=True)
 
     def _fail(self, reason: str) -> LinkFailed:
         failure = LinkFailed(reason)

@@ -2,14 +2,14 @@
 
 import os
 import threading
-from collections import deque
 from contextlib import suppress
 
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from trioqueue.bridge.loops import Flag, Loop, current_loop
+from trioqueue.bridge.loops import Loop, current_loop
+from trioqueue.bridge.permits import Permits
 from trioqueue.model.errors import PoolTimeout
 from trioqueue.store.sessions import OwnSession, close_session, open_session
 
@@ -55,8 +55,7 @@ class Pool:
     def _start_empty(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._permits = self._size
-        self._waiters: deque[Flag] = deque()
+        self._permits = Permits(self._size)
         self._idle: dict[Loop, list[OwnSession]] = {loop: [] for loop in Loop}
 
     def borrow(self) -> "Loan":
@@ -77,11 +76,15 @@ class Pool:
                     close_session(sessions.pop())
 
     async def _acquire(self, loop: Loop) -> OwnSession:
-        await self._take_permit()
+        if not await self._permits.take(self._timeout):
+            raise PoolTimeout(
+                f"all {self._size} pooled connections stayed busy for {self._timeout:g} s; "
+                "hold them for less time, or raise pool_size or pool_timeout"
+            )
         try:
             return self._take_idle(loop) or await open_session(self._conninfo, loop)
         except BaseException:
-            self._give_permit()
+            self._permits.give()
             raise
 
     def _release(self, session: OwnSession, loop: Loop) -> None:
@@ -90,7 +93,7 @@ class Pool:
                 close_session(session)
             else:
                 self._idle[loop].append(session)
-        self._give_permit()
+        self._permits.give()
 
     def _take_idle(self, loop: Loop) -> OwnSession | None:
         with self._lock:
@@ -100,37 +103,9 @@ class Pool:
                     return session
                 close_session(session)
             # Make room: the idle connections of other loops count towards the limit.
-            if sum(map(len, self._idle.values())) > self._permits:
+            if sum(map(len, self._idle.values())) > self._permits.free:
                 close_session(max(self._idle.values(), key=len).pop())
         return None
-
-    async def _take_permit(self) -> None:
-        with self._lock:
-            if self._permits:
-                self._permits -= 1
-                return
-            turn = Flag()
-            self._waiters.append(turn)
-        try:
-            if not await turn.wait(self._timeout):
-                raise PoolTimeout(
-                    f"all {self._size} pooled connections stayed busy for {self._timeout:g} s; "
-                    "hold them for less time, or raise pool_size or pool_timeout"
-                )
-        except BaseException:
-            with self._lock:
-                if not turn.is_set():
-                    self._waiters.remove(turn)
-                    raise
-            self._give_permit()
-            raise
-
-    def _give_permit(self) -> None:
-        with self._lock:
-            if self._waiters:
-                self._waiters.popleft().set()
-            else:
-                self._permits += 1
 
 
 class Loan:

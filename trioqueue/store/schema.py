@@ -5,7 +5,7 @@ import enum
 import psycopg
 
 from trioqueue.model.errors import SchemaError
-from trioqueue.store.sessions import Session
+from trioqueue.store.sessions import READ_COMMITTED, Session
 from trioqueue.store.sql import Sql
 
 
@@ -48,7 +48,7 @@ async def ensure_schema(session: Session, sql: Sql, may: May) -> list[int]:
         if not _needs_migrating(sql, (await _read_version(session, sql))[1], may):
             return []
         async with session.atomic():
-            await session.execute(sql["read_committed"])
+            await session.execute(READ_COMMITTED)
             await session.execute(sql["lock_schema"])
             exists, version = await _read_version(session, sql)
             if not _needs_migrating(sql, version, may):

@@ -18,6 +18,8 @@ from trioqueue.store.trio_connection import TrioConnection
 Params = Sequence[Any] | Mapping[str, Any] | None
 Rows = list[tuple[Any, ...]]
 
+READ_COMMITTED = "set transaction isolation level read committed"
+
 
 class Session(Protocol):
     """A connection, whoever's it is. Placeholders are `%s`."""
@@ -31,6 +33,7 @@ class Session(Protocol):
 class AsyncSession:
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self.connection = connection
+        self.is_read_committed: bool | None = None
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         # A cursor of our own, because the caller's factories may be anything.
@@ -55,6 +58,7 @@ class AsyncSession:
 class BlockingSession:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
+        self.is_read_committed: bool | None = None
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         cursor = psycopg.Cursor(self.connection, row_factory=tuple_row)
@@ -110,6 +114,18 @@ async def open_session(conninfo: str, loop: Loop) -> OwnSession:
         raise DatabaseUnavailable(f"cannot connect to the database: {reason}") from None
     session.connection.prepare_threshold = None
     return session
+
+
+async def run_read_committed(session: OwnSession, sql: str, params: Params) -> Rows:
+    """The schema's functions rely on a fresh snapshot for each of their statements."""
+    if session.is_read_committed is None:
+        [(isolation,)] = await session.execute("show default_transaction_isolation")
+        session.is_read_committed = isolation == "read committed"
+    if session.is_read_committed:
+        return await session.execute(sql, params, binary=True)
+    async with session.atomic():
+        await session.execute(READ_COMMITTED)
+        return await session.execute(sql, params, binary=True)
 
 
 def close_session(session: OwnSession) -> None:

@@ -23,18 +23,16 @@ select {record} from {schema}.any_job
 where {filters} and (%(after)s::bigint is null or id < %(after)s)
 order by id desc limit %(limit)s
 
+-- name: ids_newest_first
+select id from {schema}.any_job
+where {filters} and (%(after)s::bigint is null or id < %(after)s)
+order by id desc limit %(limit)s
+
 -- name: count_jobs
 select count(*) from {schema}.any_job where {filters}
 
 -- name: ended_among
--- Also asks, for the next few seconds, to be told of jobs that finish.
-select array(
-           select awaited from unnest(%s::bigint[]) as awaited
-           where not exists (select from {schema}.job where id = awaited offset 0)
-       ),
-       (select setval('{schema}.awaited_until', date_part('epoch', now())::bigint + %s + 10)
-        from {schema}.awaited_until
-        where last_value < date_part('epoch', now()) + %s + 5)
+select * from {schema}.ended_among(%s::bigint[], %s::integer)
 
 -- name: cancel_jobs
 select * from {schema}.cancel_jobs(%s::bigint[])
@@ -60,7 +58,6 @@ lateral (
            json_object_agg(kind, jobs) filter (where not handled)
     from {schema}.due_by_kind(name, %(most)s)
 ) as due (jobs, age, unhandled)
-where %(queue)s::text is null or name = %(queue)s
 order by name
 
 -- name: sample_states

@@ -25,9 +25,3 @@ create schema if not exists {schema}
 
 -- name: record_version
 insert into {schema}.migration (version) values ({version})
-
--- name: default_isolation
-select current_setting('default_transaction_isolation')
-
--- name: read_committed
-set transaction isolation level read committed

@@ -96,6 +96,14 @@ begin
     end loop;
 end $$;
 
+create function {schema}.cancel_requests(p_worker bigint) returns text[]
+language sql stable {fixed_plans} as $$
+    select array(
+        select {schema}.token(claim, id) from {schema}.job
+        where worker_id = p_worker and cancel_requested
+    )
+$$;
+
 -- No row means that the lease is lost. `cancels` are tokens.
 create function {schema}.renew(p_worker bigint, p_longest_gap float8)
 returns table (cancels text[], can_rescue boolean)
@@ -112,11 +120,3 @@ begin
             exists (select from {schema}.rescuable where rescuer_id = p_worker);
     end if;
 end $$;
-
-create function {schema}.cancel_requests(p_worker bigint) returns text[]
-language sql stable {fixed_plans} as $$
-    select array(
-        select {schema}.token(claim, id) from {schema}.job
-        where worker_id = p_worker and cancel_requested
-    )
-$$;

@@ -89,3 +89,14 @@ begin
     get diagnostics v_deleted = row_count;
     return v_deleted;
 end $$;
+
+-- Those that are finished or gone. Also asks to be told, for a while, of jobs that finish.
+create function {schema}.ended_among(p_ids bigint[], p_seconds integer) returns setof bigint
+language sql {fixed_plans} as $$
+    select setval('{schema}.awaited_until', date_part('epoch', now())::bigint + p_seconds + 10)
+    from {schema}.awaited_until
+    where last_value < date_part('epoch', now()) + p_seconds + 5;
+
+    select awaited from unnest(p_ids) as awaited
+    where not exists (select from {schema}.job where id = awaited offset 0);
+$$;

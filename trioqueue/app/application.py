@@ -1,0 +1,203 @@
+"""The app: its settings, its ways in, and the methods that producers call."""
+
+import os
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, NoReturn, Self, Unpack
+
+from trioqueue.app import transactions
+from trioqueue.app.binding import Binding
+from trioqueue.app.declarations import Declaration, HandlerSpec
+from trioqueue.app.jobs import Jobs
+from trioqueue.app.planning import make_plan, plugin_routes
+from trioqueue.app.queues import Queues
+from trioqueue.app.router import Router
+from trioqueue.app.sync import SyncApp
+from trioqueue.engine.observers import EventStream
+from trioqueue.model.checks import check_int
+from trioqueue.model.errors import ConfigurationError, UsageError
+from trioqueue.model.kinds import OMITTED, check_retry
+from trioqueue.model.options import Inserted, InsertOptions
+from trioqueue.model.queues import Queue, check_queues
+from trioqueue.model.retry import RetryPolicy
+from trioqueue.model.settings import SettingArguments, Settings, load_settings
+from trioqueue.plugins.base import Plugin
+from trioqueue.plugins.stack import Stack, as_list
+from trioqueue.runtime import run
+from trioqueue.runtime.shutdown import Shutdown, ShutdownResult
+from trioqueue.store.schema import May, migration_script
+
+if TYPE_CHECKING:
+    from trioqueue.runtime.http import HttpServer
+
+
+class App(Router):
+    """A service's jobs, subscribers and HTTP server. Creating one does no I/O.
+
+    A setting that is left out comes from `TRIOQUEUE_<NAME>`, or else has its default.
+    """
+
+    def __init__(
+        self,
+        database: str | None = None,
+        *,
+        queues: Mapping[str, Queue] | None = None,
+        plugins: Iterable[Plugin] = (),
+        hooks: Iterable[Plugin] = (),
+        middleware: Iterable[Plugin] = (),
+        http: Callable[..., Awaitable[None]] | None = None,
+        retry: RetryPolicy | None = None,
+        **settings: Unpack[SettingArguments],
+    ) -> None:
+        super().__init__()
+        if http is not None and not callable(http):
+            raise ConfigurationError(f"http must be an ASGI app, not a {type(http).__name__}")
+        plugins, hooks = as_list(plugins, "plugins"), as_list(hooks, "hooks")
+        middleware = as_list(middleware, "middleware")
+        self._plugins = Stack.of(plugins, hooks, middleware)
+        self._listed_plugins = (*plugins, *hooks, *middleware)
+        self._queues = check_queues({} if queues is None else queues)
+        self._retry = check_retry(retry)
+        self._http = http
+        self._server: HttpServer | None = None
+        self._binding = self._bind(load_settings({"database": database, **settings}, os.environ))
+        self.shutdown = Shutdown()
+        self.jobs = Jobs(self)
+        self.queues = Queues(self)
+        self.sync = SyncApp(self)
+
+    @property
+    def settings(self) -> Settings:
+        """The settings in force."""
+        return self._binding.settings
+
+    def configure(self, database: str | None = None, **settings: Unpack[SettingArguments]) -> None:
+        """Change some settings of an app that is neither connected nor running."""
+        changed = load_settings({"database": database, **settings}, {}, self.settings)
+        self._rebind(self._bind(changed))
+
+    @contextmanager
+    def configured(
+        self, database: str | None = None, **settings: Unpack[SettingArguments]
+    ) -> Iterator[Self]:
+        """Like `configure`, for the length of a block."""
+        before = self.settings
+        self.configure(database, **settings)
+        try:
+            yield self
+        finally:
+            self._rebind(self._bind(before))
+
+    # The ways in.
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Self]:
+        """Insert, publish and inspect only: no handlers run, and signals are untouched."""
+        database = self._binding.database
+        async with database.opened(database.may_on_connect):
+            yield self
+
+    @asynccontextmanager
+    async def running(self, signals: bool = True) -> AsyncIterator[Self]:
+        """Run everything round a block. Leaving the block counts as `drained()`."""
+        async with run.running(make_plan(self), self.shutdown, signals=signals):
+            yield self
+
+    async def serve(self, signals: bool = True) -> ShutdownResult:
+        """Run everything until a shutdown has begun and ended."""
+        return await run.serve(make_plan(self), self.shutdown, signals=signals)
+
+    def run_blocking(self) -> NoReturn:
+        """From a plain `def main`: serve, then exit the process with the result's code."""
+        run.run_blocking(make_plan(self), self.shutdown)
+
+    @property
+    def serves_http(self) -> bool:
+        """Whether running opens a port: for `http=`, `health=True` or a plugin's routes."""
+        return self._http is not None or self.settings.health or bool(plugin_routes(self))
+
+    @property
+    def http_address(self) -> tuple[str, int]:
+        """The host and port that the HTTP server is bound to."""
+        if self._server is None:
+            raise UsageError("no HTTP server has started; pass http=, and ask inside app.running()")
+        return self._server.address
+
+    async def migrate(self) -> list[int]:
+        """Create or upgrade the schema. Returns the versions that this applied."""
+        async with self._binding.database.opened(May.UPGRADE) as applied:
+            return applied
+
+    def migration_sql(self) -> str:
+        """The SQL that sets up the schema, for those who run their own migrations."""
+        return migration_script(self._binding.database.sql)
+
+    # Producing.
+
+    async def insert(
+        self, args: object, *, conn: object = OMITTED, **options: Unpack[InsertOptions]
+    ) -> Inserted:
+        """Insert one job, in `conn`'s transaction if one is given."""
+        binding = self._binding
+        conn = transactions.resolve_conn(binding.database, conn)
+        [inserted] = await binding.inserter.insert([args], conn, options)
+        return inserted
+
+    async def insert_many(
+        self, jobs: Iterable[object], *, conn: object = OMITTED, **options: Unpack[InsertOptions]
+    ) -> list[Inserted]:
+        """Insert all of `jobs` or none. Wrap one in `Insert` to give it options of its own."""
+        binding = self._binding
+        conn = transactions.resolve_conn(binding.database, conn)
+        return await binding.inserter.insert(jobs, conn, options)
+
+    def transaction(self) -> AbstractAsyncContextManager[transactions.Connection]:
+        """A pooled connection in a transaction, which commits unless the block raises."""
+        return transactions.transaction(self._binding.database)
+
+    def connection(self) -> AbstractAsyncContextManager[transactions.Connection]:
+        """A pooled connection, in autocommit."""
+        return transactions.connection(self._binding.database)
+
+    @asynccontextmanager
+    async def events(self, buffer: int = 10_000) -> AsyncIterator[EventStream]:
+        """What happens to jobs in this process. A reader `buffer` behind loses the oldest."""
+        size = check_int(buffer, "buffer", ConfigurationError)
+        with self._binding.host.observers.stream(size) as stream:
+            yield stream
+
+    # Keeping the binding in step with the declarations.
+
+    def _bind(self, settings: Settings) -> Binding:
+        binding = Binding(self, settings, self._plugins, self._retry)
+        for spec in self._declared(HandlerSpec):
+            binding.host.add_handler(binding.bind(spec))
+        return binding
+
+    def _rebind(self, binding: Binding) -> None:
+        self._binding.database.stop_keeping_open()
+        if self.shutdown._is_running or self._binding.database.is_open:
+            raise UsageError("settings cannot change while the app is connected or running")
+        self._binding = binding
+
+    def _check(self, declarations: Sequence[Declaration]) -> None:
+        if self.shutdown._is_running:
+            raise UsageError("the app is running; register everything before app.running()")
+        super()._check(declarations)
+        for declaration in declarations:
+            if isinstance(declaration, HandlerSpec):
+                self._binding.bind(declaration)  # finds the mistakes of the kind's plugins
+
+    def _accept(self, declarations: Sequence[Declaration]) -> None:
+        super()._accept(declarations)
+        for declaration in declarations:
+            if isinstance(declaration, HandlerSpec):
+                self._binding.host.add_handler(self._binding.bind(declaration))

@@ -1,0 +1,65 @@
+"""What a router holds."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import attrs
+
+from trioqueue.model.errors import ConfigurationError
+from trioqueue.model.job import Job
+from trioqueue.model.kinds import Kind
+from trioqueue.model.settings import Runner, check_runner
+from trioqueue.runtime.parts import name_of
+from trioqueue.runtime.resources import Resource
+from trioqueue.runtime.tasks import BackgroundTask
+
+
+@attrs.frozen(eq=False)
+class HandlerSpec:
+    kind: Kind
+    function: Callable[[Job[Any]], Any]
+    is_async: bool
+    runner: Runner | None
+
+
+Declaration = HandlerSpec | BackgroundTask | Resource[Any]
+
+
+def identities(declaration: Declaration) -> dict[Hashable, str]:
+    """What no two declarations of an app may share, each with its name in an error."""
+    if isinstance(declaration, HandlerSpec):
+        names = [declaration.kind.name, *declaration.kind.aliases]
+        return {("kind", name): f"a handler for {name}" for name in names}
+    if isinstance(declaration, BackgroundTask):
+        return {("task", declaration.function): f"the task {name_of(declaration.function)}"}
+    return {declaration: declaration.name}
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Sees through partials, callable objects, and plain decorators round an `async def`."""
+    if isinstance(function, functools.partial):
+        return is_async(function.func)
+    candidates = function, inspect.unwrap(function), type(function).__call__
+    return any(map(inspect.iscoroutinefunction, candidates))
+
+
+def check_handler(function: Callable[..., Any], argument: str, runner: Runner | None) -> None:
+    name = name_of(function)
+    if not callable(function):
+        raise ConfigurationError(f"a handler must be a function, not a {name}")
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise ConfigurationError(f"the handler {name} must return its result, not yield")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise ConfigurationError(
+            f"the handler {name} must take one argument, the {argument}"
+        ) from None
+    if runner is not None and not is_async(function):
+        raise ConfigurationError(
+            f"{name} is a plain def, which runs in a thread; drop runner=, or make it async def"
+        )
+    if runner is not None:
+        check_runner(runner, "runner")

@@ -1,0 +1,86 @@
+"""From an app's declarations to what one run starts and stops."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from trioqueue.app.declarations import HandlerSpec
+from trioqueue.engine.worker import Worker
+from trioqueue.model.checks import check_known
+from trioqueue.model.errors import ConfigurationError
+from trioqueue.model.queues import Queue
+from trioqueue.model.service import Service
+from trioqueue.plugins.base import Plugin
+from trioqueue.plugins.stack import call_hook
+from trioqueue.plugins.validate import Method
+from trioqueue.runtime.plan import Named, Plan
+from trioqueue.runtime.resources import Resource
+from trioqueue.runtime.tasks import BackgroundTask
+from trioqueue.store.schema import May
+
+if TYPE_CHECKING:
+    from trioqueue.app import App
+
+Routes = dict[str, Callable[..., Awaitable[None]]]
+
+
+def make_plan(app: "App") -> Plan:
+    binding, settings = app._binding, app.settings
+    queues = worked_queues(app)
+    uses_database = bool(settings.database or binding.host.handlers or app._queues)
+    may = May.UPGRADE if settings.migrate else May.CHECK
+
+    def services(is_ready: Callable[[], bool]) -> Sequence[Service]:
+        made: list[Service] = []
+        if app.serves_http:
+            from trioqueue.runtime.http import HttpServer
+
+            app._server = HttpServer(app._http, settings, is_ready, plugin_routes(app))
+            # First: if its port is taken, no job has been claimed.
+            made.append(app._server)
+        if uses_database:
+            made.append(Worker(binding.host, queues))
+        return made
+
+    return Plan(
+        settings=settings,
+        lifespans=[Named(m.name, partial(m.function, app)) for m in _once_a_run(app, "lifespan")],
+        flushes=[Named(m.name, partial(call_hook, m)) for m in _once_a_run(app, "flush")],
+        database=partial(binding.database.opened, may) if uses_database else None,
+        resources=app._declared(Resource),
+        tasks=app._declared(BackgroundTask),
+        services=services,
+        asyncio_loop=binding.asyncio_loop,
+    )
+
+
+def worked_queues(app: "App") -> Mapping[str, Queue]:
+    queues = {spec.kind.queue: Queue() for spec in app._declared(HandlerSpec)} | app._queues
+    if (only := app.settings.only) is None:
+        return queues
+    check_known(only, queues, "queue in only:", ConfigurationError)
+    return {name: queue for name, queue in queues.items() if name in only}
+
+
+def plugin_routes(app: "App") -> Routes:
+    routes: Routes = {}
+    for plugin in _all_plugins(app):
+        for path, route in plugin.routes.items():
+            if routes.setdefault(path, route) != route:
+                raise ConfigurationError(f"two plugins serve {path}; move one")
+    return routes
+
+
+def _all_plugins(app: "App") -> Iterable[Plugin]:
+    of_kinds = (plugin for spec in app._declared(HandlerSpec) for plugin in spec.kind.plugins)
+    return {id(plugin): plugin for plugin in (*app._listed_plugins, *of_kinds)}.values()
+
+
+def _once_a_run(app: "App", point: str) -> list[Method]:
+    """The app's own, then those of its kinds: once each, however many kinds share a plugin."""
+    host = app._binding.host
+    methods = list(host.plugins[point])
+    for handler in host.handlers.values():
+        known = [method.function for method in methods]
+        methods += [method for method in handler.plugins[point] if method.function not in known]
+    return methods

@@ -1,0 +1,48 @@
+"""`app.queues`: pausing, resuming and counting."""
+
+from collections import Counter
+from typing import Any
+
+from trioqueue.app.face import Face
+from trioqueue.model.checks import check_stored_name
+from trioqueue.model.errors import InvalidJob
+from trioqueue.model.queues import QueueStats
+
+# Past this many jobs of a queue in one state, the count is estimated from a sample.
+_EXACT_UP_TO = 10_000
+
+
+class Queues(Face):
+    async def pause(self, name: str) -> None:
+        """No process starts this queue's jobs until `resume`. Running ones finish."""
+        await self._query("set_paused", [check_stored_name(name, "queue", InvalidJob), True])
+
+    async def resume(self, name: str) -> None:
+        await self._query("set_paused", [check_stored_name(name, "queue", InvalidJob), False])
+
+    async def stats(self) -> dict[str, QueueStats]:
+        """By name, every queue that has jobs, a worker or stored settings."""
+        rows = await self._query("queue_stats", {"most": _EXACT_UP_TO + 1})
+        counts = {name: {**by_state, "available": due} for name, _, by_state, due, *_ in rows}
+        sampled: Counter[tuple[str, str]] = Counter()
+        if any(map(_is_cut_short, counts.values())):
+            for name, state, jobs in await self._query("sample_states"):
+                sampled[name, state] += round(jobs)
+        return {
+            name: QueueStats(
+                name=name,
+                paused=paused,
+                estimated=_is_cut_short(counts[name]),
+                oldest_due_age=age,
+                unhandled=unhandled or {},
+                **{
+                    state: max(count, sampled[name, state]) if count > _EXACT_UP_TO else count
+                    for state, count in counts[name].items()
+                },
+            )
+            for name, paused, _, _, age, unhandled in rows
+        }
+
+
+def _is_cut_short(counts: dict[str, Any]) -> bool:
+    return any(count > _EXACT_UP_TO for count in counts.values())

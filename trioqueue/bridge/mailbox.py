@@ -1,0 +1,24 @@
+"""Carries callbacks to another thread's loop, with one wake-up for all that pile up."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+
+class Mailbox:
+    def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
+        self._wake = wake
+        self._callbacks: deque[Callable[[], None]] = deque()
+        self._awake = False
+
+    def post(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+        if not self._awake:
+            self._awake = True
+            with suppress(RuntimeError):  # that loop has ended
+                self._wake(self._deliver)
+
+    def _deliver(self) -> None:
+        self._awake = False  # first, so that a post which this pass misses wakes the loop again
+        for _ in range(len(self._callbacks)):
+            self._callbacks.popleft()()

@@ -1,0 +1,84 @@
+"""Threads of an app's own for `def` handlers, so that they cannot starve trio's."""
+
+import contextvars
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import trio
+
+from trioqueue.bridge.mailbox import Mailbox
+
+
+class ThreadCall:
+    """One call of a blocking function. Cancelling it only asks: the function has to look."""
+
+    __slots__ = ("_context", "_function", "_raise_cancel", "error", "value", "waiter")
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+        self._context = contextvars.copy_context()
+        self._raise_cancel: Callable[[], NoReturn] | None = None
+        self.waiter = trio.lowlevel.current_task()
+        self.value: Any = None
+        self.error: BaseException | None = None
+
+    def check_cancelled(self) -> None:
+        if self._raise_cancel is not None:
+            self._raise_cancel()
+
+    def run(self) -> None:
+        try:
+            self.value = self._context.run(self._function)
+        except BaseException as error:
+            self.error = error
+
+    def abort(self, raise_cancel: Callable[[], NoReturn]) -> trio.lowlevel.Abort:
+        self._raise_cancel = raise_cancel
+        return trio.lowlevel.Abort.FAILED
+
+
+class Threads:
+    """Starts one for each call that finds none free; the caller bounds the calls in flight."""
+
+    def __init__(self) -> None:
+        self._to_trio = Mailbox(trio.lowlevel.current_trio_token().run_sync_soon)
+        self._to_run: queue.SimpleQueue[ThreadCall | None] = queue.SimpleQueue()
+        self._in_flight: set[ThreadCall] = set()
+        self._started = 0
+        self._closed = False
+
+    async def run(self, call: ThreadCall) -> Any:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self._started <= len(self._in_flight):
+            name = f"trioqueue handler {self._started + 1}"
+            threading.Thread(target=self._serve, name=name, daemon=True).start()
+            self._started += 1
+        self._in_flight.add(call)
+        self._to_run.put(call)
+        await trio.lowlevel.wait_task_rescheduled(call.abort)
+        if self._closed:
+            call.check_cancelled()
+        if call.error is not None:
+            raise call.error
+        return call.value
+
+    def close(self) -> None:
+        """Abandons the calls in flight, whose callers must all have been cancelled."""
+        self._closed = True
+        for call in tuple(self._in_flight):
+            self._resume(call)
+        for _ in range(self._started):
+            self._to_run.put(None)
+
+    def _serve(self) -> None:
+        while (call := self._to_run.get()) is not None:
+            call.run()
+            self._to_trio.post(partial(self._resume, call))
+
+    def _resume(self, call: ThreadCall) -> None:
+        if call in self._in_flight:
+            self._in_flight.remove(call)
+            trio.lowlevel.reschedule(call.waiter)
