@@ -43,6 +43,8 @@ class InsertParams:
     tags: list[str]
     metadata: dict[str, Any]
     key: str | None
+    # For a publish, the topic's name, which `kind` and `queue` then equal. None for a job.
+    topic: str | None = None
     # The caller's object, to read: only `encoded_args` is stored.
     args: Any = attrs.field(repr=False)
 

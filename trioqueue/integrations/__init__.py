@@ -1,0 +1,1 @@
+"""Faces for other libraries. Each module imports its own optional dependency."""
