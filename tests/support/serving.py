@@ -1,6 +1,7 @@
 """Runs an `HttpServer` in the test's own loop, and talks to it byte by byte."""
 
 import contextlib
+import http.client
 import socket
 
 import h11
@@ -110,3 +111,29 @@ async def get(server, path="/"):
     with Client(server.address) as client:
         status, _, body = await client.get(path)
     return status, body
+
+
+def send_get(port, path="/"):
+    """A blocking connection with a request under way, for a server in another process."""
+    connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=PATIENCE)
+    try:
+        connection.request("GET", path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def fetch(port, path="/"):
+    """Blocks, and returns the status and the text."""
+    with contextlib.closing(send_get(port, path)) as connection:
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def is_refused(port):
+    try:
+        socket.create_connection(("127.0.0.1", int(port)), PATIENCE).close()
+    except (ConnectionRefusedError, ConnectionResetError):
+        return True
+    return False

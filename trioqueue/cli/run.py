@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from contextlib import ExitStack
 
@@ -41,13 +42,16 @@ def command(
     parent: int | None,
 ) -> None:
     """Serve the app until SIGTERM or Ctrl+C, then exit with its shutdown's code."""
+    if os.getpid() == 1:
+        # A container's first process is not sent signals that it has no handler for, so one that
+        # came while the app was being imported would be lost.
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     if parent is not None:
         sys.exit(_serve_for(Parent(parent), target, only, listen))
     app = _prepare(target, only, listen)
     if processes is None:
-        app.run_blocking()
-    else:
-        sys.exit(_supervise(app, [*(f"--only={names}" for names in only), target], processes))
+        sys.exit(trio.run(app.serve).code)
+    sys.exit(_supervise(app, [*(f"--only={names}" for names in only), target], processes))
 
 
 def _prepare(target: str, only: tuple[str, ...], listen: str | None) -> App:

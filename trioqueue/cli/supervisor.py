@@ -3,21 +3,22 @@
 import logging
 import signal
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 import trio
 
 from trioqueue.cli.children import Child, open_child
 from trioqueue.model.errors import StartupError
 from trioqueue.model.settings import Settings
+from trioqueue.runtime.signals import FORCED_EXIT_SECONDS, STOP_SIGNALS
 
 logger = logging.getLogger("trioqueue")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 # A child that lived this long was not in a crash loop.
 _STEADY = 10.0
-# A child forces its own exit 2 s after its deadline and grace. This is for one that cannot.
-_KILL_MARGIN = 3.0
+# A child forces its own exit. This is for one that cannot.
+_KILL_MARGIN = FORCED_EXIT_SECONDS + 1
 
 
 class Supervisor:
@@ -40,25 +41,26 @@ class Supervisor:
 
     async def run(self, processes: int) -> int:
         """The exit code: 0 only if every child that was told to stop did so cleanly."""
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with trio.open_nursery() as forwarder:
-                forwarder.start_soon(self._forward, signals)
+        token = trio.lowlevel.current_trio_token()
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda number, _: token.run_sync_soon(self._stop, number))
+        try:
+            async with trio.open_nursery() as nursery:
                 if self._listener is not None:
-                    forwarder.start_soon(self._release_port, self._listener)
+                    nursery.start_soon(self._release_port, self._listener)
                 with self._waiting:
                     async with trio.open_nursery() as slots:
                         for _ in range(processes):
                             slots.start_soon(self._keep_one_alive)
-                forwarder.cancel_scope.cancel()
+                nursery.cancel_scope.cancel()
+        finally:
+            for number in STOP_SIGNALS:  # a repeated signal must not change the exit code
+                signal.signal(number, signal.SIG_IGN)
         if self._start_failure is not None:
             raise StartupError(self._start_failure)
         return 0 if self._clean else 1
 
-    async def _forward(self, signals: AsyncIterator[int]) -> None:
-        async for number in signals:
-            self._stop(signal.Signals(number))
-
-    def _stop(self, number: signal.Signals) -> None:
+    def _stop(self, number: int) -> None:
         if not self._stopping.is_set():
             self._stopping.set()
             self._waiting.relative_deadline = self._patience
@@ -113,6 +115,8 @@ class Supervisor:
                 self._children.remove(child)
             failure = child.start_failure
             ending = f"process {pid} {_describe(code)}" + (f": {failure}" if failure else "")
+            if failure is None and code > 0 and not child.has_started:
+                failure = f"{ending} before the app had started"
             # One that our signal ended before it had started had no work to lose.
             unstarted = not child.has_started and code == -signal.SIGTERM
         if self._stopping.is_set() and code != 0 and not unstarted and not self._start_failure:

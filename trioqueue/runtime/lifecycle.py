@@ -1,4 +1,4 @@
-"""One run from start to end: the opening order, and the six steps of shutdown.
+"""One run from start to end, and above all the six steps of shutdown.
 
 Everything runs as a `Part`, and this module only waits for parts, always with a bound. So nothing
 that hangs or crashes can keep a later step from being tried, or the result from being published.
@@ -6,19 +6,18 @@ that hangs or crashes can keep a later step from being tried, or the result from
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import aclosing
-from functools import partial
+from collections.abc import Iterable
 
 import trio
 
 from trioqueue.model.errors import StartupError, TrioqueueError
-from trioqueue.model.service import InFlight, Service, inside_work
+from trioqueue.model.service import InFlight, inside_work
 from trioqueue.runtime.deadline import Deadline, Moment, Phase
-from trioqueue.runtime.parts import Part, name_of
-from trioqueue.runtime.plan import Opener, Plan
+from trioqueue.runtime.parts import Part
+from trioqueue.runtime.plan import Plan
 from trioqueue.runtime.shutdown import Progress, ShutdownResult
 from trioqueue.runtime.stacks import describe
+from trioqueue.runtime.tree import Tree
 
 log = logging.getLogger("trioqueue")
 
@@ -31,42 +30,28 @@ _PROGRAM_SECONDS = 1.0
 class Lifecycle:
     """`block` is the scope of the program's own code, and is cancelled only if `ends_process`."""
 
-    _nursery: trio.Nursery
+    _tree: Tree
 
     def __init__(self, plan: Plan, progress: Progress, *, ends_process: bool) -> None:
         self.block = trio.CancelScope()
-        self.has_started = False
         self.error: BaseException | None = None  # for `running()` to raise
         self._plan = plan
         self._progress = progress
         self._ends_process = ends_process
         self._deadline = Deadline()
-        self._parts: list[Part] = []
-        self._lifespans: list[Part] = []
-        self._stores: list[Part] = []  # the database, the asyncio loop and the resources
-        self._services: dict[Part, Service] = {}
-        self._tasks: list[Part] = []
-        self._daemons: list[Part] = []
-        self._opening: Part | None = None
         self._timed_out = False
         self._failed = False
-
-    def is_ready(self) -> bool:
-        return (
-            self.has_started
-            and not self._progress.begun.is_set()
-            and all(service.is_ready() for service in self._services.values())
-        )
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, *, task_status: object = None) -> None:
         inside_work.set(True)
         # The shield's deadline is the shutdown's: whoever is cancelled outside calls `hurry`.
         with trio.CancelScope(shield=True):
-            async with trio.open_nursery() as self._nursery:
+            async with trio.open_nursery() as nursery:
+                self._tree = Tree(self._plan, self._progress, nursery, self._on_crash)
                 try:
-                    self._spawn("the deadline", self._hurry_when_asked)
-                    starter = self._spawn("the app", self._start)
+                    self._tree.spawn("the deadline", self._hurry_when_asked)
+                    starter = self._tree.spawn("the app", self._start)
                     await self._progress.begun.wait()
                     starter.cancel()
                     await self._shut_down()
@@ -74,57 +59,14 @@ class Lifecycle:
                     self._failed = True
                     raise
                 finally:
-                    for part in self._parts:
-                        part.cancel()
+                    self._tree.cancel_all()
                     self._publish_result()
                 await self._cancel_late_program()
 
-    # Starting.
-
     async def _start(self) -> None:
-        plan = self._plan
-        for lifespan in plan.lifespans:
-            await self._open(self._lifespans, lifespan.name, partial(_hold, lifespan.value))
-        if plan.database is not None:
-            await self._open(self._stores, "the database", partial(_hold, plan.database))
-        loop = plan.asyncio_loop
-        await self._open(self._stores, "the asyncio loop", lambda part: part.hold(aclosing(loop)))
-        for resource in plan.resources:
-            hold = partial(resource._hold, default_runner=plan.settings.runner, loop=loop)
-            await self._open(self._stores, resource.name, hold)
-        for service in plan.services(self.is_ready):
-            await self._stop_if_begun()
-            part = self._begin_opening(type(service).__name__, partial(_serve, service))
-            self._services[part] = service
-            await part.reported.wait()
-        await self._stop_if_begun()
-        for task in plan.tasks:
-            part = self._spawn(f"task {name_of(task.function)}", task.function)
-            (self._daemons if task.daemon else self._tasks).append(part)
-        self.has_started = True
+        await self._tree.open()
+        self._progress.has_started = True
         self._progress.start_ended.set()
-
-    async def _open(
-        self, group: list[Part], name: str, body: Callable[[Part], Awaitable[None]]
-    ) -> None:
-        await self._stop_if_begun()
-        group.append(self._begin_opening(name, body))
-        await group[-1].reported.wait()
-        await self._stop_if_begun()
-
-    def _begin_opening(self, name: str, body: Callable[[Part], Awaitable[None]]) -> Part:
-        self._opening = Part(self._nursery, name, body, self._on_crash, lasts=True)
-        self._parts.append(self._opening)
-        return self._opening
-
-    async def _stop_if_begun(self) -> None:
-        if self._progress.begun.is_set():
-            await trio.sleep_forever()  # `run` is about to cancel the start
-
-    def _spawn(self, name: str, function: Callable[[], Awaitable[object]]) -> Part:
-        part = Part(self._nursery, name, lambda _: function(), self._on_crash, lasts=False)
-        self._parts.append(part)
-        return part
 
     def _on_crash(self, part: Part, error: BaseException) -> None:
         self._failed = True
@@ -132,7 +74,7 @@ class Lifecycle:
             self.error = error
             self.block.cancel()
             self._progress.hurry()
-        elif self.has_started or self._progress.begun.is_set():
+        elif self._progress.has_started or self._progress.begun.is_set():
             log.error("%s failed", part.name, exc_info=error)
             self._progress.begun.set()
         else:
@@ -146,19 +88,19 @@ class Lifecycle:
         self._deadline.no_later_than(trio.current_time())
 
     async def _shut_down(self) -> None:
-        settings, progress = self._plan.settings, self._progress
-        if self._opening is not None and not self._opening.has_started:
-            self._opening.cancel()
-        stop_at = trio.current_time() + (settings.keep_accepting if self.has_started else 0)
+        settings, progress, tree = self._plan.settings, self._progress, self._tree
+        tree.cancel_opening()
+        stop_at = trio.current_time() + (settings.keep_accepting if progress.has_started else 0)
         if progress.signalled_at is not None:  # a blocked loop hears of the signal late
             stop_at -= time.monotonic() - progress.signalled_at
         self._deadline.no_later_than(stop_at + settings.shutdown_timeout)
-        log.info("Shutting down; work in flight has %g s to finish", settings.shutdown_timeout)
+        if self.error is None:  # a failed start says one thing only
+            log.info("Shutting down; work in flight has %g s to finish", settings.shutdown_timeout)
         if stop_at > trio.current_time():
             await progress.hurried.wait(stop_at - trio.current_time())
 
-        self._tell_services(lambda service: service.stop_intake())
-        for daemon in self._daemons:
+        tree.tell_services(lambda service: service.stop_intake())
+        for daemon in tree.daemons:
             daemon.cancel()
         progress.stopping.set()
         if progress.signalled_at is None and self.error is None:
@@ -171,52 +113,54 @@ class Lifecycle:
         await self._flush(Phase(self._deadline, after=settings.flush_grace, length=half))
 
     async def _drain(self) -> None:
-        progress = self._progress
-        drains = self._spawn_for_services("draining", lambda service: service.drain)
-        await self._wait(lambda: self._deadline.at, [*drains, *self._tasks, *self._daemons])
+        progress, tree = self._progress, self._tree
+        drains = tree.spawn_for_services("draining", lambda service: service.drain)
+        await self._wait(lambda: self._deadline.at, [*drains, *tree.tasks, *tree.daemons])
         awaits_program = progress.cooperative and progress.start_ended.is_set()
         if awaits_program:
             await self._deadline.wait(lambda: self._deadline.at, progress.program_done.wait)
 
-        unfinished = _in_flight(self._tasks)
+        unfinished = _in_flight(tree.tasks)
         if _in_flight(drains) or progress.hurried.is_set():
-            self._tell_services(lambda service: unfinished.extend(service.in_flight()))
-            self._tell_services(lambda service: service.interrupt())
+            tree.tell_services(lambda service: unfinished.extend(service.in_flight()))
+            tree.tell_services(lambda service: service.interrupt())
         if awaits_program and not progress.program_done.is_set():
             unfinished.append(InFlight("the program, which called signal() but not drained()"))
         late = trio.current_time() - self._deadline.at
         if late > _BLOCKED_SECONDS and not progress.hurried.is_set():
             unfinished.append(InFlight(f"code that blocked the event loop {late:.1f} s past it"))
         self._report_timeout("Shutdown reached its deadline", unfinished)
-        for part in [*drains, *self._tasks]:
+        for part in [*drains, *tree.tasks]:
             part.cancel()
 
     async def _close(self, phase: Phase) -> None:
-        settling = self._spawn_for_services("settling", lambda service: service.settle)
-        await self._wait(phase.next_turn(), [*settling, *self._tasks, *self._daemons])
+        tree = self._tree
+        settling = tree.spawn_for_services("settling", lambda service: service.settle)
+        await self._wait(phase.next_turn(), [*settling, *tree.tasks, *tree.daemons])
         self._cut_off(settling)
-        for part in self._services:
+        for part in tree.services:
             part.cancel()
-        await self._wait(phase.next_turn(), self._services)
-        await self._close_in_reverse(phase, self._stores)
-        closing = [*self._tasks, *self._daemons, *self._services, *reversed(self._stores)]
+        await self._wait(phase.next_turn(), tree.services)
+        await self._close_in_reverse(phase, tree.stores)
+        closing = [*tree.tasks, *tree.daemons, *tree.services, *reversed(tree.stores)]
         await self._wait(phase.cut_off, closing)
         self._cut_off(closing)
 
     async def _flush(self, phase: Phase) -> None:
+        tree = self._tree
         flushing: list[Part] = []
         # A plugin whose lifespan never opened has nothing to flush with.
-        if sum(part.has_started for part in self._lifespans) == len(self._plan.lifespans):
+        if sum(part.has_started for part in tree.lifespans) == len(self._plan.lifespans):
             for flush in self._plan.flushes:
-                flushing.append(self._spawn(flush.name, flush.value))
+                flushing.append(tree.spawn(flush.name, flush.value))
                 # In order, but a silent collector must not use up the others' time.
                 share = (phase.cut_off() - trio.current_time()) / (2 * len(self._plan.flushes))
                 with trio.move_on_after(max(share, 0)):
                     await self._wait(phase.next_turn(), flushing[-1:])
         await self._wait(phase.next_turn(), flushing)
-        await self._close_in_reverse(phase, self._lifespans)
-        await self._wait(phase.cut_off, [*flushing, *self._lifespans])
-        self._cut_off([*flushing, *self._lifespans])
+        await self._close_in_reverse(phase, tree.lifespans)
+        await self._wait(phase.cut_off, [*flushing, *tree.lifespans])
+        self._cut_off([*flushing, *tree.lifespans])
 
     async def _close_in_reverse(self, phase: Phase, parts: list[Part]) -> None:
         for part in reversed(parts):
@@ -229,7 +173,8 @@ class Lifecycle:
             progress.result = ShutdownResult.TIMEOUT
         else:
             progress.result = ShutdownResult.FAILED if self._failed else ShutdownResult.SUCCESS
-        log.info("Shutdown ended: %s", progress.result.name)
+        if self.error is None:
+            log.info("Shutdown ended: %s", progress.result.name)
         for flag in (progress.stopping, progress.finished, progress.start_ended):
             flag.set()
 
@@ -258,28 +203,6 @@ class Lifecycle:
 
     # Small steps.
 
-    def _live_services(self) -> list[tuple[Part, Service]]:
-        return [
-            (part, service)
-            for part, service in self._services.items()
-            if part.has_started and not part.closing.is_set() and not part.ended.is_set()
-        ]
-
-    def _tell_services(self, tell: Callable[[Service], None]) -> None:
-        for part, service in self._live_services():
-            try:
-                tell(service)
-            except Exception as error:
-                self._on_crash(part, error)
-
-    def _spawn_for_services(
-        self, doing: str, step: Callable[[Service], Callable[[], Awaitable[None]]]
-    ) -> list[Part]:
-        return [
-            self._spawn(f"{doing} {part.name}", step(service))
-            for part, service in self._live_services()
-        ]
-
     async def _wait(self, until: Moment, parts: Iterable[Part]) -> None:
         for part in parts:
             if not part.ended.is_set():
@@ -294,14 +217,6 @@ class Lifecycle:
         if unfinished:
             self._timed_out = True
             log.error("%s. Still running:\n%s", what, describe(unfinished))
-
-
-async def _hold(opener: Opener, part: Part) -> None:
-    await part.hold(opener())
-
-
-async def _serve(service: Service, part: Part) -> None:
-    await service.run(task_status=part)
 
 
 def _in_flight(parts: list[Part]) -> list[InFlight]:

@@ -29,7 +29,7 @@ async def running(plan: Plan, shutdown: Shutdown, *, signals: bool) -> AsyncIter
         must_exit = True
         async with _hosted(lifecycle, plan, progress):
             # After a signal during start-up, what the block relies on is not there.
-            if lifecycle.has_started or progress.signalled_at is None:
+            if progress.has_started or progress.signalled_at is None:
                 with lifecycle.block if signals or current_loop() is Loop.TRIO else ExitStack():
                     yield
                 unaware = not (progress.cooperative or progress.program_done.is_set())

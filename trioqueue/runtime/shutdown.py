@@ -36,6 +36,7 @@ class Progress:
     hurried: Flag = attrs.Factory(Flag)  # the deadline is now
     program_done: Flag = attrs.Factory(Flag)  # it called drained(), or left the block
     finished: Flag = attrs.Factory(Flag)  # step 6
+    has_started: bool = False  # everything opened
     cooperative: bool = False
     signalled_at: float | None = None  # time.monotonic() of the first OS signal
     result: ShutdownResult | None = None
