@@ -294,6 +294,8 @@ def test_a_hung_close_is_cut_off_and_the_rest_of_the_cleanup_runs(start, resourc
     assert process.lines[2:] == ["stopping", *CLEANUP, "TIMEOUT"]
     assert 1.2 <= process.seconds_to_exit < 1.2 + SLACK
     assert "resource hangs" in process.log
+    if "await" in resource:
+        assert "in hangs" in process.log
 
 
 def test_a_hung_flush_is_cut_off_and_the_next_plugin_still_flushes(start):

@@ -121,15 +121,17 @@ class Lifecycle:
             await self._deadline.wait(lambda: self._deadline.at, progress.program_done.wait)
 
         unfinished = _in_flight(tree.tasks)
-        if _in_flight(drains) or progress.hurried.is_set():
+        must_interrupt = bool(_in_flight(drains)) or progress.hurried.is_set()
+        if must_interrupt:
             tree.tell_services(lambda service: unfinished.extend(service.in_flight()))
-            tree.tell_services(lambda service: service.interrupt())
         if awaits_program and not progress.program_done.is_set():
             unfinished.append(InFlight("the program, which called signal() but not drained()"))
         late = trio.current_time() - self._deadline.at
         if late > _BLOCKED_SECONDS and not progress.hurried.is_set():
             unfinished.append(InFlight(f"code that blocked the event loop {late:.1f} s past it"))
         self._report_timeout("Shutdown reached its deadline", unfinished)
+        if must_interrupt:  # only now, or work on other threads would be gone from the report
+            tree.tell_services(lambda service: service.interrupt())
         for part in [*drains, *tree.tasks]:
             part.cancel()
 
@@ -145,6 +147,7 @@ class Lifecycle:
         closing = [*tree.tasks, *tree.daemons, *tree.services, *reversed(tree.stores)]
         await self._wait(phase.cut_off, closing)
         self._cut_off(closing)
+        await trio.lowlevel.checkpoint()  # what was cut off unwinds before the flush
 
     async def _flush(self, phase: Phase) -> None:
         tree = self._tree

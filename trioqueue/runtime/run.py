@@ -33,8 +33,8 @@ async def running(plan: Plan, shutdown: Shutdown, *, signals: bool) -> AsyncIter
                 with lifecycle.block if signals or current_loop() is Loop.TRIO else ExitStack():
                     yield
                 unaware = not (progress.cooperative or progress.program_done.is_set())
-                must_exit = lifecycle.block.cancel_called or (
-                    unaware and progress.signalled_at is not None
+                must_exit = signals and (
+                    lifecycle.block.cancel_called or (unaware and progress.signalled_at is not None)
                 )
         if must_exit:
             assert progress.result is not None

@@ -1,17 +1,20 @@
 """Says where unfinished work is waiting."""
 
+import sys
 import textwrap
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 import trio
 
 from trioqueue.bridge.asyncio_loop import Call
+from trioqueue.bridge.threads import ThreadCall
 from trioqueue.model.service import InFlight
 
 _MOST_SHOWN = 20
 _MOST_FRAMES = 12
+_PLUMBING = {"asyncio", "contextlib", "trio"}
 
 
 def describe(unfinished: list[InFlight]) -> str:
@@ -19,7 +22,7 @@ def describe(unfinished: list[InFlight]) -> str:
     for work in unfinished[:_MOST_SHOWN]:
         lines.append(f"  {work.description}\n")
         if work.task is not None:
-            frames = [(frame, frame.f_lineno) for frame in _frames(work.task) if _is_shown(frame)]
+            frames = [(frame, frame.f_lineno) for frame in _telling_frames(work.task)]
             stack = traceback.StackSummary.extract(frames[-_MOST_FRAMES:])
             lines.append(textwrap.indent("".join(stack.format()), "  "))
     if len(unfinished) > _MOST_SHOWN:
@@ -27,18 +30,43 @@ def describe(unfinished: list[InFlight]) -> str:
     return "".join(lines).rstrip()
 
 
-def _frames(task: trio.lowlevel.Task) -> Iterator[FrameType]:
-    yield from _awaited_frames(task.coro)
-    call = task.custom_sleep_data
-    if isinstance(call, Call) and (asyncio_task := call.task) is not None:
-        yield from _awaited_frames(asyncio_task.get_coro())
+def _telling_frames(task: trio.lowlevel.Task) -> list[FrameType]:
+    """Those of the program's own code; if there are none, ours."""
+    frames = [frame for frame in _frames(task) if _package(frame) not in _PLUMBING]
+    return [frame for frame in frames if _package(frame) != "trioqueue"] or frames
 
 
-def _awaited_frames(coroutine: object) -> Iterator[FrameType]:
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+def _frames(task: trio.lowlevel.Task) -> list[FrameType]:
+    """Follows the task to the asyncio loop or the handler's thread that it is waiting for."""
+    frames = list(_awaited_frames(task.coro))
+    waited_for = task.custom_sleep_data
+    if isinstance(waited_for, Call) and (asyncio_task := waited_for.task) is not None:
+        # Code that blocks its loop is on that thread's stack, and awaits nothing.
+        awaited = list(_awaited_frames(asyncio_task.get_coro()))
+        return frames + (_thread_frames_from(lambda frame: frame in awaited[:1]) or awaited)
+    calls = [value for f in frames for value in f.f_locals.values() if type(value) is ThreadCall]
+    return frames + _thread_frames_from(
+        lambda frame: frame.f_code is ThreadCall.run.__code__ and frame.f_locals["self"] in calls
+    )
+
+
+def _awaited_frames(awaited: object) -> Iterator[FrameType]:
+    while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "ag_frame", None):
         yield frame
-        coroutine = getattr(coroutine, "cr_await", None)
+        awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "ag_await", None)
+        if _package(frame) == "contextlib":  # what it awaits hides the generator
+            awaited = getattr(frame.f_locals.get("self"), "gen", awaited)
 
 
-def _is_shown(frame: FrameType) -> bool:
-    return not frame.f_globals.get("__name__", "").startswith(("trio.", "asyncio.", "contextlib"))
+def _thread_frames_from(is_outermost: Callable[[FrameType], bool]) -> list[FrameType]:
+    for innermost in sys._current_frames().values():
+        frames: list[FrameType] = []
+        for frame, _ in traceback.walk_stack(innermost):
+            frames.append(frame)
+            if is_outermost(frame):
+                return frames[::-1]
+    return []
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
