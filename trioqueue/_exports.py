@@ -1,6 +1,7 @@
 """The public names of the package."""
 
 from trioqueue.app import App, Router
+from trioqueue.app.topics import Topic
 from trioqueue.engine.observers import EventStream
 from trioqueue.model.errors import (
     CancelJob,
@@ -15,17 +16,22 @@ from trioqueue.model.errors import (
     Skip,
     Snooze,
     StartupError,
+    SubscriptionNotFound,
     TrioqueueError,
     UsageError,
 )
 from trioqueue.model.events import Event, EventType, Metric
 from trioqueue.model.job import Job
 from trioqueue.model.kinds import job
+from trioqueue.model.messages import Message, Publish, Published, SubscriptionInfo
 from trioqueue.model.options import Insert, Inserted
-from trioqueue.model.queues import Queue, QueueStats
+from trioqueue.model.queues import Queue, QueueStats, Rate
 from trioqueue.model.records import AttemptError, JobRecord
+from trioqueue.model.schedules import PeriodicJob, ScheduleInfo
 from trioqueue.model.settings import Settings
 from trioqueue.model.states import State
+from trioqueue.model.steps import StepRecord
+from trioqueue.model.unique import Unique
 from trioqueue.plugins.base import SUCCESS, InsertBatch, InsertParams, Plugin, plugin
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.shutdown import Shutdown, ShutdownResult
@@ -49,14 +55,20 @@ __all__ = [
     "JobNotFound",
     "JobNotOwned",
     "JobRecord",
+    "Message",
     "Metric",
+    "PeriodicJob",
     "Plugin",
     "PluginError",
     "PoolTimeout",
+    "Publish",
+    "Published",
     "Queue",
     "QueueStats",
+    "Rate",
     "Resource",
     "Router",
+    "ScheduleInfo",
     "SchemaError",
     "Settings",
     "Shutdown",
@@ -65,7 +77,12 @@ __all__ = [
     "Snooze",
     "StartupError",
     "State",
+    "StepRecord",
+    "SubscriptionInfo",
+    "SubscriptionNotFound",
+    "Topic",
     "TrioqueueError",
+    "Unique",
     "UsageError",
     "job",
     "plugin",

@@ -20,6 +20,8 @@ from trioqueue.app.jobs import Jobs
 from trioqueue.app.planning import make_plan, plugin_routes
 from trioqueue.app.queues import Queues
 from trioqueue.app.router import Router
+from trioqueue.app.schedules import Schedules
+from trioqueue.app.subscriptions import Topics
 from trioqueue.app.sync import SyncApp
 from trioqueue.engine.observers import EventStream
 from trioqueue.model.checks import check_int
@@ -72,6 +74,8 @@ class App(Router):
         self.shutdown = Shutdown()
         self.jobs = Jobs(self)
         self.queues = Queues(self)
+        self.topics = Topics(self)
+        self.schedules = Schedules(self)
         self.sync = SyncApp(self)
 
     @property
@@ -175,6 +179,9 @@ class App(Router):
             yield stream
 
     # Keeping the binding in step with the declarations.
+
+    def _apps(self) -> list["App"]:
+        return [self]
 
     def _bind(self, settings: Settings) -> Binding:
         binding = Binding(self, settings, self._plugins, self._retry)

@@ -30,6 +30,8 @@ class Binding:
         self.inserter = Inserter(self.host)
         self.waiting = Waiting(self.database, settings.poll_interval)
         self.asyncio_loop = AsyncioLoop()
+        # The test kit fires them by hand.
+        self.fires_schedules = True
         self._retry = retry
 
     def bind(self, spec: HandlerSpec) -> Handler:

@@ -3,17 +3,22 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import attrs
 
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.job import Job
 from trioqueue.model.kinds import Kind
+from trioqueue.model.queues import Queue
+from trioqueue.model.schedules import PeriodicJob
 from trioqueue.model.settings import Runner, check_runner
 from trioqueue.runtime.parts import name_of
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.tasks import BackgroundTask
+
+R = TypeVar("R")
+Args_co = TypeVar("Args_co", covariant=True)
 
 
 @attrs.frozen(eq=False)
@@ -22,9 +27,22 @@ class HandlerSpec:
     function: Callable[[Job[Any]], Any]
     is_async: bool
     runner: Runner | None
+    # For a subscriber, the limits of its subscription.
+    subscription: Queue | None = None
 
 
-Declaration = HandlerSpec | BackgroundTask | Resource[Any]
+class Registers(Protocol[Args_co]):
+    """A decorator for a function of one argument, which it returns unchanged."""
+
+    def __call__(self, function: Callable[[Args_co], R], /) -> Callable[[Any], R]: ...
+
+
+@attrs.frozen
+class TopicName:
+    name: str
+
+
+Declaration = HandlerSpec | TopicName | PeriodicJob | BackgroundTask | Resource[Any]
 
 
 def identities(declaration: Declaration) -> dict[Hashable, str]:
@@ -32,6 +50,10 @@ def identities(declaration: Declaration) -> dict[Hashable, str]:
     if isinstance(declaration, HandlerSpec):
         names = [declaration.kind.name, *declaration.kind.aliases]
         return {("kind", name): f"a handler for {name}" for name in names}
+    if isinstance(declaration, TopicName):
+        return {declaration: f"the topic {declaration.name}"}
+    if isinstance(declaration, PeriodicJob):
+        return {("schedule", declaration.name): f"the schedule {declaration.name}"}
     if isinstance(declaration, BackgroundTask):
         return {("task", declaration.function): f"the task {name_of(declaration.function)}"}
     return {declaration: declaration.name}

@@ -2,15 +2,18 @@
 
 import builtins
 import math
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Unpack
 
 from trioqueue.app.face import Face
 from trioqueue.model.checks import check_id, check_int
+from trioqueue.model.codec import from_json
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob, JobNotFound
 from trioqueue.model.filters import JobFilters, check_filters
 from trioqueue.model.records import JobRecord
+from trioqueue.model.steps import StepRecord
 from trioqueue.store.rows import id_array, to_record
 
 _LONGEST_PAGE = 10_000
@@ -64,7 +67,7 @@ class Jobs(Face):
 
     async def retry(self, id: int) -> JobRecord:
         """Run a waiting job now, or give a finished one at least one more attempt."""
-        await self._query("retry_jobs", [id_array([check_id(id)])])
+        await self._retry([check_id(id)])
         return await self.get(id)
 
     async def delete(self, id: int) -> None:
@@ -74,60 +77,65 @@ class Jobs(Face):
 
     async def cancel_many(self, **filters: Unpack[JobFilters]) -> int:
         """`cancel` every unfinished job that matches. Returns how many."""
-        count = 0
-        async for ids in self._matching(check_filters(filters) | {"finished": False}):
-            await self._cancel(ids)
-            count += len(ids)
-        return count
+        return await self._change_all(self._cancel, unfinished=True, **filters)
 
     async def retry_many(self, **filters: Unpack[JobFilters]) -> int:
         """`retry` every job that matches. Returns how many."""
-        count = 0
-        async for ids in self._matching(check_filters(filters)):
-            await self._query("retry_jobs", [id_array(ids)])
-            count += len(ids)
-        return count
+        return await self._change_all(self._retry, **filters)
 
     async def delete_many(self, **filters: Unpack[JobFilters]) -> int:
         """`delete` every job that matches. Returns how many."""
-        return sum(
-            [await self._delete(ids) async for ids in self._matching(check_filters(filters))]
-        )
+        return await self._change_all(self._delete, **filters)
 
-    def _matching(self, filters: dict[str, object]) -> "_Pages":
-        return _Pages(self, filters)
+    async def steps(self, id: int) -> builtins.list[StepRecord]:
+        """The steps that the job has finished, in that order."""
+        rows = await self._query("steps", [check_id(id)])
+        return [StepRecord(name, from_json(result), at) for name, result, at in rows]
 
-    async def _cancel(self, ids: builtins.list[int]) -> None:
-        await self._report(await self._query("cancel_jobs", [id_array(ids)]))
+    async def dependencies(self, id: int) -> builtins.list[JobRecord]:
+        """The jobs of its `after=`, in that order, but for those that are gone."""
+        return await self._app._binding.host.dependencies(check_id(id))
 
-    async def _delete(self, ids: builtins.list[int]) -> int:
-        return len(await self._query("delete_jobs", [id_array(ids)]))
+    async def dependants(self, id: int, *, limit: int = 100) -> builtins.list[JobRecord]:
+        """The first jobs that have it in their `after=`."""
+        params = [check_id(id), check_int(limit, "limit", InvalidJob, high=_LONGEST_PAGE)]
+        ids = [dependant for (dependant,) in await self._query("dependant_ids", params)]
+        rows = await self._query("get_jobs", [id_array(ids)])
+        return sorted(map(to_record, rows), key=lambda job: job.id)
 
-    async def _report(self, ended: builtins.list[tuple[int]]) -> None:
+    async def _change_all(
+        self,
+        change: Callable[[builtins.list[int]], Awaitable[int]],
+        *,
+        unfinished: bool = False,
+        **filters: Unpack[JobFilters],
+    ) -> int:
+        """A page at a time, oldest first. Jobs inserted meanwhile are left out."""
+        params = check_filters(filters) | ({"finished": False} if unfinished else {})
+        [(newest,)] = await self._query("newest_id")
+        params |= {"after": 0, "through": newest or 0, "limit": _JOBS_PER_CHANGE}
+        count = 0
+        while ids := [id for (id,) in await self._query("matching_ids", params)]:
+            count += await change(ids)
+            params["after"] = ids[-1]
+        return count
+
+    async def _cancel(self, ids: builtins.list[int]) -> int:
+        ended = await self._query("cancel_jobs", [id_array(ids)])
         host = self._app._binding.host
         if ended and host.observers.wants_outcomes:
             rows = await self._query("ended_jobs", [id_array(id for (id,) in ended)])
             for job, state in host.ended_jobs(rows):
                 host.observers.emit(job, state)
                 await host.observers.finalize(job, state)
+        return len(ids)
 
+    async def _retry(self, ids: builtins.list[int]) -> int:
+        await self._query("retry_jobs", [id_array(ids), False])
+        return len(ids)
 
-class _Pages:
-    """The ids that match, a page at a time. Jobs inserted meanwhile are left out."""
-
-    def __init__(self, jobs: Jobs, filters: dict[str, object]) -> None:
-        self._jobs = jobs
-        self._params = filters | {"limit": _JOBS_PER_CHANGE, "after": None}
-
-    def __aiter__(self) -> "_Pages":
-        return self
-
-    async def __anext__(self) -> list[int]:
-        ids = [id for (id,) in await self._jobs._query("ids_newest_first", self._params)]
-        if not ids:
-            raise StopAsyncIteration
-        self._params["after"] = ids[-1]
-        return ids
+    async def _delete(self, ids: builtins.list[int]) -> int:
+        return len(await self._query("delete_jobs", [id_array(ids)]))
 
 
 def _not_found(id: int) -> JobNotFound:

@@ -1,14 +1,16 @@
 """From an app's declarations to what one run starts and stops."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from trioqueue.app.declarations import HandlerSpec
+from trioqueue.app.declarations import HandlerSpec, TopicName
+from trioqueue.engine.duties import Duties
 from trioqueue.engine.worker import Worker
 from trioqueue.model.checks import check_known
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.queues import Queue
+from trioqueue.model.schedules import PeriodicJob
 from trioqueue.model.service import Service
 from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.stack import call_hook
@@ -23,11 +25,15 @@ if TYPE_CHECKING:
 
 Routes = dict[str, Callable[..., Awaitable[None]]]
 
+_NEED_A_DATABASE: tuple[type, ...] = (HandlerSpec, TopicName, PeriodicJob)
+
 
 def make_plan(app: "App") -> Plan:
     binding, settings = app._binding, app.settings
-    queues = worked_queues(app)
-    uses_database = bool(settings.database or binding.host.handlers or app._queues)
+    duties = duties_of(app)
+    uses_database = bool(
+        settings.database or app._queues or any(map(app._declared, _NEED_A_DATABASE))
+    )
     may = May.UPGRADE if settings.migrate else May.CHECK
 
     def services(is_ready: Callable[[], bool]) -> Sequence[Service]:
@@ -39,7 +45,7 @@ def make_plan(app: "App") -> Plan:
             # First: if its port is taken, no job has been claimed.
             made.append(app._server)
         if uses_database:
-            made.append(Worker(binding.host, queues))
+            made.append(Worker(binding.host, duties))
         return made
 
     return Plan(
@@ -54,12 +60,31 @@ def make_plan(app: "App") -> Plan:
     )
 
 
-def worked_queues(app: "App") -> Mapping[str, Queue]:
-    queues = {spec.kind.queue: Queue() for spec in app._declared(HandlerSpec)} | app._queues
-    if (only := app.settings.only) is None:
-        return queues
-    check_known(only, queues, "queue in only:", ConfigurationError)
-    return {name: queue for name, queue in queues.items() if name in only}
+def duties_of(app: "App") -> Duties:
+    specs = app._declared(HandlerSpec)
+    of_jobs = [spec.kind for spec in specs if spec.subscription is None]
+    kinds = sorted(name for kind in of_jobs for name in (kind.name, *kind.aliases))
+    subscriptions = {spec.kind: spec.subscription for spec in specs if spec.subscription}
+    queues = {kind.queue: Queue() for kind in of_jobs} | app._queues
+    worked = {name: (queue, kinds) for name, queue in queues.items()}
+    worked |= {kind.name: (queue, [kind.name]) for kind, queue in subscriptions.items()}
+    chosen = _chosen(worked, app.settings.only)
+    return Duties(
+        worked={name: duty for name, duty in worked.items() if name in chosen and duty[1]},
+        declared=app._queues | {kind.name: queue for kind, queue in subscriptions.items()},
+        subscriptions={kind.name: kind.options["max_attempts"] for kind in subscriptions},
+        schedules=app._declared(PeriodicJob) if app._binding.fires_schedules else [],
+    )
+
+
+def _chosen(queues: Iterable[str], only: frozenset[str] | None) -> set[str]:
+    """A subscription answers to `welcome@signups`, to `welcome` and to `signups`."""
+    names = {queue: {queue, *queue.split("@")} for queue in queues}
+    if only is None:
+        return set(names)
+    known = set().union(*names.values())
+    check_known(sorted(only), known, "queue or subscription, in only:", ConfigurationError)
+    return {queue for queue in names if names[queue] & only}
 
 
 def plugin_routes(app: "App") -> Routes:

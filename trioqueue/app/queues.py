@@ -6,7 +6,7 @@ from typing import Any
 from trioqueue.app.face import Face
 from trioqueue.model.checks import check_stored_name
 from trioqueue.model.errors import InvalidJob
-from trioqueue.model.queues import QueueStats
+from trioqueue.model.queues import QueueStats, stored_settings
 
 # Past this many jobs of a queue in one state, the count is estimated from a sample.
 _EXACT_UP_TO = 10_000
@@ -28,20 +28,19 @@ class Queues(Face):
         if any(map(_is_cut_short, counts.values())):
             for name, state, jobs in await self._query("sample_states"):
                 sampled[name, state] += round(jobs)
-        return {
-            name: QueueStats(
+        stats = {}
+        for name, row, _, _, age, unhandled in rows:
+            fields = stored_settings(row) if row else {}
+            for state, count in counts[name].items():
+                fields[state] = max(count, sampled[name, state]) if count > _EXACT_UP_TO else count
+            stats[name] = QueueStats(
                 name=name,
-                paused=paused,
                 estimated=_is_cut_short(counts[name]),
                 oldest_due_age=age,
                 unhandled=unhandled or {},
-                **{
-                    state: max(count, sampled[name, state]) if count > _EXACT_UP_TO else count
-                    for state, count in counts[name].items()
-                },
+                **fields,
             )
-            for name, paused, _, _, age, unhandled in rows
-        }
+        return stats
 
 
 def _is_cut_short(counts: dict[str, Any]) -> bool:

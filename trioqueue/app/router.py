@@ -2,27 +2,37 @@
 
 import weakref
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
 
-from trioqueue.app.declarations import Declaration, HandlerSpec, check_handler, identities, is_async
-from trioqueue.model.errors import ConfigurationError
+from trioqueue.app.declarations import (
+    Declaration,
+    HandlerSpec,
+    Registers,
+    TopicName,
+    check_handler,
+    identities,
+    is_async,
+)
+from trioqueue.app.topics import Topic
+from trioqueue.model.checks import MAX_INT, check_name
+from trioqueue.model.durations import Duration
+from trioqueue.model.errors import ConfigurationError, InvalidJob
 from trioqueue.model.job import Job
-from trioqueue.model.kinds import kind_of
+from trioqueue.model.kinds import KeySource, kind_of
+from trioqueue.model.options import InsertOptions, check_options
+from trioqueue.model.schedules import PeriodicJob, parse_schedule, parse_zone
 from trioqueue.model.settings import Runner
 from trioqueue.runtime.parts import name_of
 from trioqueue.runtime.resources import Manager, Resource
 from trioqueue.runtime.tasks import BackgroundTask
 
+if TYPE_CHECKING:
+    from trioqueue.app import App
+
 T = TypeVar("T")
 R = TypeVar("R")
-Args_co = TypeVar("Args_co", covariant=True)
 Task = TypeVar("Task", bound=Callable[[], Awaitable[object]])
-
-
-class Registers(Protocol[Args_co]):
-    """A decorator for a function of one argument, which it returns unchanged."""
-
-    def __call__(self, function: Callable[[Args_co], R], /) -> Callable[[Any], R]: ...
 
 
 class Router:
@@ -32,7 +42,7 @@ class Router:
         self._declarations: list[Declaration] = []
         self._taken: set[Hashable] = set()
         # Told of later declarations too, so that the order of imports does not matter.
-        self._includers: weakref.WeakSet[Router] = weakref.WeakSet()
+        self._includers: weakref.WeakKeyDictionary[Router, None] = weakref.WeakKeyDictionary()
 
     def handler(self, kind: type[T], *, runner: Runner | None = None) -> Registers[Job[T]]:
         """Register the function that works the jobs of `kind`.
@@ -49,6 +59,42 @@ class Router:
             return function
 
         return register
+
+    def topic(self, name: str, cls: type[T], *, key: KeySource | None = None) -> Topic[T]:
+        """Declare a topic of `cls` messages. `key`, a field or a function, orders delivery."""
+        topic = Topic(self, name, cls, key)
+        self._declare([TopicName(name)])
+        return topic
+
+    def periodic(
+        self,
+        name: str,
+        schedule: str | Duration,
+        args: object,
+        *,
+        timezone: str | ZoneInfo = "UTC",
+        **options: Unpack[InsertOptions],
+    ) -> PeriodicJob:
+        """Insert one job, across all processes, for each tick of a cron string or an interval.
+
+        `args` may be a function from the tick's time to args, or to `None` for no job.
+        """
+        check_name(name, "a schedule's name", ConfigurationError)
+        try:
+            zone = parse_zone(timezone)
+            periodic = PeriodicJob(name, parse_schedule(schedule, zone), zone, args, options)
+            if check_options(options, ConfigurationError).keys() & {"run_at", "after"}:
+                raise ConfigurationError(
+                    "its jobs are due at the tick: drop delay, run_at and after"
+                )
+            if isinstance(args, type):
+                raise ConfigurationError(f"pass an instance, such as {args.__name__}(...)")
+            if not callable(args):
+                kind_of(type(args), ConfigurationError).codec.encode(args, MAX_INT)
+        except (ConfigurationError, InvalidJob) as error:
+            raise ConfigurationError(f"schedule {name}: {error}") from None
+        self._declare([periodic])
+        return periodic
 
     @overload
     def task(self, function: Task, /, *, daemon: bool = False) -> Task: ...
@@ -80,7 +126,10 @@ class Router:
         if self in router._includers or router in self._with_includers():
             raise ConfigurationError("this router is already included")
         self._declare(router._declarations)
-        router._includers.add(self)
+        router._includers[self] = None
+
+    def _apps(self) -> list["App"]:
+        return [app for includer in self._includers for app in includer._apps()]
 
     def _with_includers(self) -> Iterator["Router"]:
         yield self

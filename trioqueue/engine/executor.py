@@ -15,6 +15,7 @@ from trioqueue.engine.lane import STALE_AFTER, Lane
 from trioqueue.engine.observers import Observers
 from trioqueue.engine.recorder import Recorder
 from trioqueue.engine.slot import Cut, Slot, explain
+from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.job import Job
 from trioqueue.model.outcomes import INTERRUPTED, setback_for
@@ -37,9 +38,11 @@ class Executor:
         observers: Observers,
         has_room: Wakeup,
         threads: Threads,
+        thread_room: ThreadRoom,
         max_result_bytes: int,
     ) -> None:
         self._threads = threads
+        self._thread_room = thread_room
         self._lanes = lanes
         self._handlers = handlers
         self._recorder = recorder
@@ -102,6 +105,10 @@ class Executor:
 
     async def wait_stopped(self) -> None:
         await self._stopped.wait()
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(lane.busy or lane.buffer for lane in self._lanes)
 
     def in_flight(self) -> list[InFlight]:
         return [
@@ -190,6 +197,10 @@ class Executor:
                 continue
 
             handler = self._handlers[job._row[1]]
+            if handler.needs_thread and not self._thread_room.take(lane):
+                buffer.appendleft(job)
+                await lane.parked.park()
+                continue
             lane.busy += 1
             slot.job, slot.handler, slot.result = job, handler, None
             slot.started_at, slot.deadline = now, now + handler.timeout
@@ -212,8 +223,11 @@ class Executor:
         duration = monotonic() - slot.started_at
         slot.job = None
         lane.busy -= 1
-        lane.finished += 1
-        lane.busy_seconds += duration
+        pace = lane.pace
+        pace.finished += 1
+        pace.busy_seconds += duration
+        if slot.handler.needs_thread:
+            self._thread_room.give_back(lane, duration)
         if len(lane.buffer) <= lane.refill_at:
             self._has_room.set()
         return duration

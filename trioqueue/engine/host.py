@@ -9,24 +9,29 @@ from trioqueue.bridge.loops import run_blocking
 from trioqueue.bridge.threads import ThreadCall, Threads
 from trioqueue.engine.handlers import Handler
 from trioqueue.engine.observers import Observers
+from trioqueue.engine.steps import Steps
 from trioqueue.model.codec import encode_untyped, from_json
 from trioqueue.model.errors import JobNotOwned, UsageError
 from trioqueue.model.job import Claim, Job, Row
 from trioqueue.model.kinds import Kind
+from trioqueue.model.records import JobRecord
 from trioqueue.model.settings import Settings
 from trioqueue.model.states import State
 from trioqueue.plugins.stack import Stack
 from trioqueue.store.callers import adapt
 from trioqueue.store.database import Database
+from trioqueue.store.rows import id_array, to_record
 from trioqueue.store.sessions import Rows
 
 if TYPE_CHECKING:
     from trioqueue.app import App
+    from trioqueue.engine.worker import Worker
 
 
 class JobHost:
     # Of the current run.
     threads: Threads
+    worker: "Worker | None" = None
     run_blocking = staticmethod(run_blocking)
 
     def __init__(self, app: "App", settings: Settings, database: Database, plugins: Stack) -> None:
@@ -80,6 +85,23 @@ class JobHost:
                 f"this attempt no longer owns job {job.id}, which was completed, deleted or taken "
                 "over; let this error roll your transaction back"
             )
+
+    def new_steps(self) -> Steps:
+        return Steps(self, self.settings.max_payload_bytes)
+
+    async def load_steps(self, job: Job[Any]) -> dict[str, str]:
+        return {name: result for name, result, _ in await self.database.run("steps", [job.id])}
+
+    async def save_step(self, job: Job[Any], name: str, result: str) -> None:
+        owner = {"id": job.id, "claim": job._claim.number, "worker": job._claim.worker}
+        [(owned,)] = await self.database.run("save_step", owner | {"name": name, "result": result})
+        if not owned:
+            raise JobNotOwned(f"job {job.id} was deleted or taken over, so {name!r} is not stored")
+
+    async def dependencies(self, id: int) -> list[JobRecord]:
+        ids = [parent for (parent,) in await self.database.run("dependency_ids", [id])]
+        found = {row[0]: row for row in await self.database.run("get_jobs", [id_array(ids)])}
+        return [to_record(found[parent]) for parent in ids if parent in found]
 
     def ended_jobs(self, rows: Rows) -> list[tuple[Job[Any], State]]:
         """From the `ended_jobs` query."""

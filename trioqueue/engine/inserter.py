@@ -11,6 +11,7 @@ from trioqueue.model.checks import check_name
 from trioqueue.model.codec import check_encoded, from_json
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.kinds import Kind, kind_of
+from trioqueue.model.messages import Published
 from trioqueue.model.options import Insert, Inserted, Options, check_key, check_options
 from trioqueue.plugins.base import InsertBatch, InsertParams
 from trioqueue.plugins.insert import run_insert
@@ -34,10 +35,13 @@ class Producer:
 
 @attrs.define
 class Prepared:
+    topic: str | None
     jobs: list[EncodedJob] = attrs.Factory(list)
     # For each job, its args and their kind.
     sources: list[tuple[object, Producer]] = attrs.Factory(list)
     has_plugins: bool = False
+    # Whether any job is unique, or has dependencies.
+    guarded: bool = False
 
 
 class Inserter:
@@ -45,12 +49,17 @@ class Inserter:
         self._host = host
         self._database = host.database
         self._max_bytes = host.settings.max_payload_bytes
-        self._producers: dict[type, Producer] = {}
+        self._producers: dict[Kind, Producer] = {}
 
     async def insert(
-        self, items: Iterable[object], conn: object, options: Mapping[str, object]
+        self,
+        items: Iterable[object],
+        conn: object,
+        options: Mapping[str, object],
+        topic: Kind | None = None,
     ) -> list[Inserted]:
-        prepared = self.prepare(items, options)
+        """With a `topic`, the items are its messages."""
+        prepared = self.prepare(items, options, topic)
         if conn is not None:
             session = adapt(conn)
             await self._database.check_schema_once(session)
@@ -58,25 +67,36 @@ class Inserter:
         async with self._database.borrow() as session:
             return await self.insert_prepared(session, prepared)
 
-    def prepare(self, items: Iterable[object], options: Mapping[str, object]) -> Prepared:
+    def prepare(
+        self, items: Iterable[object], options: Mapping[str, object], topic: Kind | None = None
+    ) -> Prepared:
+        if not isinstance(items, Iterable) or hasattr(type(items), "__trioqueue_kind__"):
+            raise InvalidJob(f"pass a list of jobs, not a {type(items).__name__}")
         overrides = check_options(options) if options else {}
-        prepared = Prepared()
+        prepared = Prepared(topic.name if topic else None)
         # Jobs of one kind share one `Options`, so that the store can send it once.
         shared: dict[type, tuple[Producer, Options]] = {}
         try:
             for item in items:
                 args = item.args if isinstance(item, Insert) else item
                 if (known := shared.get(type(args))) is None:
-                    producer = self._producer(args)
-                    prepared.has_plugins |= producer.has_plugins
+                    producer = self._producer(topic or _kind_of(args))
                     known = shared[type(args)] = producer, replace(producer.options, **overrides)
+                    prepared.has_plugins |= producer.has_plugins
+                    prepared.guarded |= bool(producer.kind.unique_key or known[1].after)
                 producer, merged = known
+                kind = producer.kind
                 if isinstance(item, Insert):
                     merged = replace(merged, **check_options(item.options))
-                encoded = producer.kind.codec.encode(args, self._max_bytes)
-                if producer.kind.key is not None and merged.key is None:
-                    merged = replace(merged, key=_key_of(producer.kind, args))
-                prepared.jobs.append((merged, encoded))
+                    prepared.guarded |= merged.after is not None
+                encoded = kind.codec.encode(args, self._max_bytes)
+                if (key := merged.key) is not None:
+                    merged = replace(merged, key=None)
+                elif kind.key is not None:
+                    key = _key_of(kind, args)
+                prepared.jobs.append(
+                    (merged, encoded, key, kind.unique_key and kind.unique_key(args))
+                )
                 prepared.sources.append((args, producer))
         except InvalidJob as error:
             if prepared.jobs:
@@ -84,26 +104,19 @@ class Inserter:
             raise
         return prepared
 
-    def _producer(self, args: object) -> Producer:
-        if (producer := self._producers.get(type(args))) is None:
-            if isinstance(args, type):
-                raise InvalidJob(f"pass an instance, such as {args.__name__}(...), not the class")
-            if isinstance(args, tuple):
-                raise InvalidJob("give a job its own options with trioqueue.Insert(args, ...)")
-            kind = kind_of(type(args), InvalidJob)
-            options: dict[str, Any] = {
-                "max_attempts": self._host.settings.max_attempts,
-                **kind.options,
-            }
+    def _producer(self, kind: Kind) -> Producer:
+        if (producer := self._producers.get(kind)) is None:
+            options = dict(kind.options)
+            options.setdefault("max_attempts", self._host.settings.max_attempts)
             plugins = self._host.plugins_for(kind)
-            producer = self._producers[type(args)] = Producer(
+            producer = self._producers[kind] = Producer(
                 kind, Options(kind=kind.name, **options), plugins, plugins.uses(*_INSERT_POINTS)
             )
         return producer
 
     async def insert_prepared(self, session: Session, prepared: Prepared) -> list[Inserted]:
         if not prepared.has_plugins:
-            return await self._store(session, prepared.jobs)
+            return await self._store(session, prepared, prepared.jobs)
 
         everyone = self._host.plugins["insert_many"]
         middleware = list(everyone)
@@ -111,12 +124,13 @@ class Inserter:
             middleware += producer.plugins["insert_many"][len(everyone) :]
         stacks = [producer.plugins for _, producer in prepared.sources]
         pairs = zip(prepared.jobs, prepared.sources, strict=True)
-        params = tuple(_to_params(*job, args) for job, (args, _) in pairs)
+        params = tuple(_to_params(job, args, prepared.topic) for job, (args, _) in pairs)
         batch = InsertBatch(params, session)
 
         async def store() -> list[Inserted]:
             pairs = zip(params, prepared.jobs, strict=True)
-            return await self._store(session, [self._from_params(*pair) for pair in pairs])
+            jobs = [self._from_params(*pair) for pair in pairs]
+            return await self._store(session, prepared, jobs)
 
         # With nothing to follow the insert, there is nothing to undo.
         if not middleware and not any(stack["insert_end"] for stack in stacks):
@@ -124,26 +138,40 @@ class Inserter:
         async with session.atomic():
             return list(await run_insert(batch, middleware, stacks, store))
 
-    async def _store(self, session: Session, jobs: Sequence[EncodedJob]) -> list[Inserted]:
-        chunks = list(insert_chunks(jobs))
+    async def _store(
+        self, session: Session, prepared: Prepared, jobs: Sequence[EncodedJob]
+    ) -> list[Inserted]:
+        chunks = list(insert_chunks(jobs, guarded=prepared.guarded))
         if len(chunks) <= 1:
-            return await self._store_chunk(session, jobs) if jobs else []
+            return await self._send(session, prepared, jobs) if jobs else []
         async with session.atomic():
-            return [done for chunk in chunks for done in await self._store_chunk(session, chunk)]
+            return [done for chunk in chunks for done in await self._send(session, prepared, chunk)]
 
-    async def _store_chunk(self, session: Session, jobs: Sequence[EncodedJob]) -> list[Inserted]:
-        [(ids,)] = await session.execute(self._database.sql["insert_jobs"], [insert_runs(jobs)])
+    async def _send(
+        self, session: Session, prepared: Prepared, jobs: Sequence[EncodedJob]
+    ) -> list[Inserted]:
+        sql, runs = self._database.sql, insert_runs(jobs)
+        if prepared.topic is not None:
+            [(answer,)] = await session.execute(sql["publish"], [prepared.topic, runs, len(jobs)])
+            deliveries, ids = from_json(answer)
+            return [Published(id, False, False, deliveries) for id in ids]
+        if prepared.guarded:
+            [(ids,)] = await session.execute(sql["insert_guarded_jobs"], [runs, len(jobs)])
+            return [Inserted(abs(id), id < 0) for id in from_json(ids)]
+        [(ids,)] = await session.execute(sql["insert_jobs"], [runs])
         return [Inserted(id) for id in from_json(ids)]
 
     def _from_params(self, params: InsertParams, before: EncodedJob) -> EncodedJob:
         """Checks whatever the plugins changed."""
-        options, encoded = before
-        if params == (untouched := _to_params(options, encoded, params.args)):
+        options, encoded, key, unique_key = before
+        if params == (untouched := _to_params(before, params.args, params.topic)):
             return before
         try:
             if params.encoded_args is not encoded:
                 encoded = check_encoded(params.encoded_args, "encoded_args", self._max_bytes)
-            return replace(options, **_changed_options(params, untouched)), encoded
+            changed = _changed_options(params, untouched)
+            key = changed.pop("key", key)
+            return replace(options, **changed), encoded, key, unique_key
         except InvalidJob as error:
             raise InvalidJob(f"after the insert plugins of {options.kind}: {error}") from None
 
@@ -163,7 +191,8 @@ def _changed_options(params: InsertParams, untouched: InsertParams) -> dict[str,
     return {"kind": kind} | cleared | check_options(changed)
 
 
-def _to_params(options: Options, encoded: bytes, args: object) -> InsertParams:
+def _to_params(job: EncodedJob, args: object, topic: str | None) -> InsertParams:
+    options, encoded, key, _ = job
     return InsertParams(
         kind=options.kind,
         encoded_args=encoded,
@@ -174,12 +203,24 @@ def _to_params(options: Options, encoded: bytes, args: object) -> InsertParams:
         run_at=options.run_at,
         tags=list(options.tags or ()),
         metadata=from_json(options.metadata) if options.metadata else {},
-        key=options.key,
+        key=key,
+        topic=topic,
         args=args,
     )
 
 
+def _kind_of(args: object) -> Kind:
+    if isinstance(args, type):
+        raise InvalidJob(f"pass an instance, such as {args.__name__}(...), not the class")
+    if isinstance(args, tuple):
+        raise InvalidJob("give a job its own options with trioqueue.Insert(args, ...)")
+    return kind_of(type(args), InvalidJob)
+
+
 def _key_of(kind: Kind, args: object) -> str | None:
     assert kind.key is not None
-    key = kind.key(args)
+    if (key := kind.key(args)) is None and kind.is_topic:
+        raise InvalidJob(
+            f"the key is None, but topic {kind.name} is ordered by it; give it a value"
+        )
     return None if key is None else check_key(key, f"the key of {kind.name}", InvalidJob)

@@ -33,6 +33,8 @@ class LeaseHolder(Protocol):
 
     def on_ended(self, ids: list[int]) -> None: ...
 
+    def on_must_sweep(self) -> None: ...
+
 
 def renewal_interval(lease: float) -> float:
     return min(lease / 5, 1.0)
@@ -48,12 +50,14 @@ class Lease:
         link: Link,
         seconds: float,
         handles: Mapping[str, Sequence[str]],
+        schedules: Mapping[str, str],
         handback: Handback,
         holder: LeaseHolder,
     ) -> None:
         self.worker = _new_worker_id()
         # Set just before the lease is given up, so that its absence is not taken for a loss.
         self.retiring = False
+        self.schedules = schedules
         self._link = link
         self._seconds = seconds
         self._interval = renewal_interval(seconds)
@@ -92,7 +96,8 @@ class Lease:
 
     async def _register(self) -> None:
         name = f"{socket.gethostname()}:{os.getpid()}"
-        await self._link.run("register_worker", [self.worker, name, self._handles, self._seconds])
+        params = [self.worker, name, self._handles, json_text(self.schedules), self._seconds]
+        await self._link.run("register_worker", params)
         self._registered = self._in_touch = True
         self._renewed_at = monotonic()
 
@@ -108,7 +113,9 @@ class Lease:
         if not rows:
             await self._start_over()
             return
-        [(cancels, can_rescue)] = rows
+        [(cancels, can_rescue, must_sweep)] = rows
+        if must_sweep:
+            self._holder.on_must_sweep()
         if cancels or self._had_cancels:
             self._holder.on_cancels(cancels)
         self._had_cancels = bool(cancels)

@@ -31,12 +31,14 @@ class Recorder:
         link: Link,
         aftermath: Aftermath,
         retry_of: Callable[[str], RetryPolicy | None],
-        on_saved: Callable[[], None],
+        on_saved: Callable[[Sequence[Outcome]], None],
+        on_ended: Callable[[list[int]], None],
     ) -> None:
         self._link = link
         self._aftermath = aftermath
         self._retry_of = retry_of
         self._on_saved = on_saved
+        self._on_ended = on_ended
         self._waiting: list[Outcome] = []
         self._locked: list[Outcome] = []
         self._saving: Sequence[Outcome] = ()
@@ -70,8 +72,12 @@ class Recorder:
         self._waiting += [(job, RELEASED, None, 0.0) for job in jobs]
         self._wakeup.set()
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._waiting or self._saving or self._locked)
+
     async def flushed(self) -> None:
-        while self._waiting or self._saving or self._locked:
+        while not self.is_idle:
             await self._progress.wait()
 
     async def run(self) -> None:
@@ -86,8 +92,8 @@ class Recorder:
                 if self._waiting:
                     self._saving = self._take_batch()
                     await self._save(self._saving)
+                    self._on_saved(self._saving)
                     self._saving = ()
-                    self._on_saved()
                 if self._locked:
                     retry_locked_at = min(retry_locked_at, monotonic() + _LOCKED_RETRY)
                 self._progress.set()
@@ -155,3 +161,5 @@ class Recorder:
         if lost:
             logger.warning("%d results were dropped: their jobs were deleted or taken over", lost)
         self._aftermath.report(stored)
+        if ended := [id for claim, id in answers if claim is None]:
+            self._on_ended(ended)

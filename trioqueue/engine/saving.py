@@ -12,8 +12,9 @@ from trioqueue.store.rows import id_array, json_text
 Outcome = tuple[Job[Any], Setback | None, bytes | None, float]
 
 # By claim number and id: the state of each job that did not simply complete. "running" means
-# that its row is locked, and None that the attempt no longer owns it.
-Answers = dict[tuple[int, int], str | None]
+# that its row is locked, and None that the attempt no longer owns it. Dependants that were
+# cancelled in turn have no claim.
+Answers = dict[tuple[int | None, int], str | None]
 
 
 async def save(link: Link, outcomes: Sequence[Outcome]) -> Answers:

@@ -1,12 +1,14 @@
-"""Slow duties: deleting old finished jobs, and warning of jobs that nobody handles."""
+"""Slow duties: pruning, sweeping dependencies, and warning of jobs that nobody handles."""
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from time import monotonic
 
 import trio
 
+from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.settings import Settings
 from trioqueue.model.states import State
 from trioqueue.store.link import Link, LinkFailed
@@ -32,11 +34,32 @@ async def prune(link: Link, settings: Settings, queues: Sequence[str]) -> None:
     while True:
         with suppress(LinkFailed):  # the link has logged it
             for state, age in kept.items():
-                params = [list(queues), state.value, age, _PRUNE_BATCH]
-                deleted = _PRUNE_BATCH if age < math.inf else 0
-                while deleted == _PRUNE_BATCH:
-                    [(deleted,)] = await link.run("prune", params)
+                if age < math.inf:
+                    await _in_batches(link, "prune", [list(queues), state.value, age])
+            await _in_batches(link, "prune_windows", [])
         await trio.sleep(interval)
+
+
+async def _in_batches(link: Link, query: str, params: list[object]) -> None:
+    deleted = _PRUNE_BATCH
+    while deleted == _PRUNE_BATCH:
+        [(deleted,)] = await link.run(query, [*params, _PRUNE_BATCH])
+
+
+async def sweep_dependencies(
+    link: Link, due: Wakeup, on_ended: Callable[[list[int]], None]
+) -> None:
+    after = None
+    while True:
+        await due.wait()
+        with suppress(LinkFailed):
+            began = monotonic()
+            [(after, found_some, cancelled)] = await link.run("sweep_dependencies", [after])
+            on_ended(cancelled)
+            if after is not None or found_some:
+                # Mere looking takes a tenth of the time at most.
+                await trio.sleep(max((monotonic() - began) * (1 if found_some else 10), 0.05))
+                due.set()
 
 
 async def warn_of_unhandled(link: Link, settings: Settings) -> None:

@@ -1,7 +1,7 @@
 """The job engine of one run, as a service of the runtime. Only wiring lives here."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -11,15 +11,19 @@ from trioqueue.bridge.threads import Threads
 from trioqueue.bridge.trio_thread import run_on_own_thread
 from trioqueue.engine import listener, upkeep
 from trioqueue.engine.aftermath import Aftermath
+from trioqueue.engine.duties import Duties
 from trioqueue.engine.executor import Executor
 from trioqueue.engine.fetcher import Fetcher
 from trioqueue.engine.handback import Handback
 from trioqueue.engine.host import JobHost
+from trioqueue.engine.intake import Intake
 from trioqueue.engine.lane import Lane
 from trioqueue.engine.lease import Lease, renewal_interval
 from trioqueue.engine.recorder import Recorder
+from trioqueue.engine.scheduler import Scheduler
+from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
-from trioqueue.model.queues import Queue
+from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.model.service import InFlight
 from trioqueue.store.link import Link, LinkFailed, OutageLog
 from trioqueue.store.rows import id_array
@@ -28,84 +32,102 @@ logger = logging.getLogger("trioqueue")
 
 
 class Worker:
-    def __init__(self, host: JobHost, queues: Mapping[str, Queue]) -> None:
-        settings, observers = host.settings, host.observers
-        kinds = sorted(host.handlers)
+    def __init__(self, host: JobHost, duties: Duties) -> None:
+        settings = host.settings
         link = partial(Link, host.database, log=OutageLog())
         has_room = Wakeup()
+        host.worker, host.threads = self, Threads()
         self._host = host
-        host.threads = Threads()
+        self._duties = duties
         self._token = trio.lowlevel.current_trio_token()
-        self._lanes = [Lane(name, queue.concurrency, kinds) for name, queue in queues.items()]
         self._fetch_link = link("claiming jobs")
         self._listen_link = link("listening", timeout=listener.PING_EVERY, listening=True)
         self._upkeep_link = link("tidying up", timeout=30.0)
-        self._aftermath = Aftermath(observers, has_room.set)
+        self._ended: list[int] = []
+        self._has_ended = Wakeup()
+        self._must_sweep = Wakeup()
+
+        handles = {name: kinds for name, (_, kinds) in duties.worked.items()}
+        lanes = [Lane(name, queue.concurrency) for name, (queue, _) in duties.worked.items()]
+        thread_kinds = [kind for kind, handler in host.handlers.items() if handler.needs_thread]
+        thread_room = ThreadRoom(settings.threads, thread_kinds, lanes)
+        handback = Handback(lanes, self._on_loop)
+        self._aftermath = Aftermath(host.observers, has_room.set)
         self._recorder = Recorder(
             link("saving results"),
             self._aftermath,
             retry_of=lambda kind: host.handlers[kind].retry,
-            on_saved=lambda: self._fetcher.on_saved(),
+            on_saved=lambda outcomes: self._fetcher.on_saved(outcomes),
+            on_ended=self.on_ended,
         )
         self._executor = Executor(
-            self._lanes,
+            lanes,
             host.handlers,
             self._recorder,
-            observers,
+            host.observers,
             has_room,
             host.threads,
+            thread_room,
             settings.max_payload_bytes,
         )
-        handback = Handback(self._lanes, self._on_loop)
         lease_link = link(
             "renewing the lease",
             timeout=min(max(settings.lease / 3, 2.0), 10.0),
             longest_pause=renewal_interval(settings.lease) / 2,
         )
-        self._lease = Lease(
-            lease_link, settings.lease, dict.fromkeys(queues, kinds), handback, self
-        )
+        specs = {periodic.name: periodic.schedule for periodic in duties.schedules}
+        self._lease = Lease(lease_link, settings.lease, handles, specs, handback, self)
+        self._scheduler = Scheduler(host, duties.schedules, link("scheduling"), self._lease)
         self._fetcher: Fetcher = Fetcher(
-            lanes=self._lanes,
+            intakes=[Intake(lane, handles[lane.name], thread_kinds) for lane in lanes],
             link=self._fetch_link,
             host=host,
             lease=self._lease,
             handback=handback,
             executor=self._executor,
             recorder=self._recorder,
-            observers=observers,
+            thread_room=thread_room,
             wakeup=has_room,
-            poll_interval=settings.poll_interval,
         )
-        self._ended: list[int] = []
-        self._has_ended = Wakeup()
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        settings = self._host.settings
-        with self._fetch_link, self._upkeep_link:
+        settings, duties, link = self._host.settings, self._duties, self._upkeep_link
+        with self._fetch_link, link:
             async with trio.open_nursery() as nursery:
                 await nursery.start(self._aftermath.run)
                 await nursery.start(self._executor.run)
                 await nursery.start(
                     partial(run_on_own_thread, self._lease.run, name="trioqueue lease")
                 )
+                try:
+                    await duties.declare(self._fetch_link)
+                    await nursery.start(self._scheduler.run)
+                except LinkFailed as failure:
+                    raise DatabaseUnavailable(f"the database failed at start: {failure}") from None
                 nursery.start_soon(self._recorder.run)
                 nursery.start_soon(self._fetcher.run)
                 nursery.start_soon(self._report_ended)
-                if self._lanes:
-                    queues = [lane.name for lane in self._lanes]
+                if duties.worked or duties.schedules:
                     nursery.start_soon(
                         listener.listen, self._listen_link, self._on_notice, self._fetcher.announce
                     )
-                    nursery.start_soon(upkeep.prune, self._upkeep_link, settings, queues)
-                nursery.start_soon(upkeep.warn_of_unhandled, self._upkeep_link, settings)
+                    nursery.start_soon(upkeep.prune, link, settings, list(duties.worked))
+                nursery.start_soon(upkeep.sweep_dependencies, link, self._must_sweep, self.on_ended)
+                nursery.start_soon(upkeep.warn_of_unhandled, link, settings)
                 task_status.started()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it holds no job, and has reported all that it held."""
+        reporting = self._aftermath.backlog or self._ended
+        return self._executor.is_idle and self._recorder.is_idle and not reporting
 
     def is_ready(self) -> bool:
         return self._lease.is_healthy
 
     def stop_intake(self) -> None:
         self._fetcher.stop()
+        self._scheduler.stop()
         self._executor.stop()
 
     async def drain(self) -> None:
@@ -121,6 +143,7 @@ class Worker:
         await self._executor.wait_stopped()
         await self._fetcher.stopped.wait()
         await self._recorder.flushed()
+        await self._scheduler.stopped.wait()
         self._lease.retiring = True
         # The first try may only find that the connection was lost.
         for _ in range(2):
@@ -135,6 +158,8 @@ class Worker:
         match payload.split():
             case ["queue", queue]:
                 self._fetcher.announce(queue)
+            case ["resigned"]:
+                self._scheduler.wakeup.set()
             case ["pause", queue]:
                 self._executor.release_waiting(queue)
             case ["cancel", worker, token] if worker == str(self._lease.worker):
@@ -151,9 +176,12 @@ class Worker:
         self._on_loop(partial(self._executor.cancel, _parse_tokens(tokens), only_these=True))
 
     def on_ended(self, ids: list[int]) -> None:
-        if self._aftermath.is_wanted:
+        if ids and self._aftermath.is_wanted:
             self._ended += ids
             self._on_loop(self._has_ended.set)
+
+    def on_must_sweep(self) -> None:
+        self._on_loop(self._must_sweep.set)
 
     async def _report_ended(self) -> None:
         while True:

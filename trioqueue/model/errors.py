@@ -43,6 +43,10 @@ class JobNotFound(TrioqueueError, LookupError):
     """No job has this id."""
 
 
+class SubscriptionNotFound(TrioqueueError, LookupError):
+    """The database holds no such subscription."""
+
+
 class JobNotOwned(TrioqueueError):
     """This attempt no longer owns its job."""
 

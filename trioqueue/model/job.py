@@ -3,24 +3,25 @@
 It wraps the claimed row and decodes a field only when it is read: most never are.
 """
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, TypeVarTuple, overload
 
 import attrs
 import msgspec
 
 from trioqueue.model.codec import from_json
-from trioqueue.model.records import AttemptError
+from trioqueue.model.records import AttemptError, JobRecord
 
 if TYPE_CHECKING:
     from trioqueue.app import App
 
 Args = TypeVar("Args")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
-# id, kind, args, attempt, max_attempts, priority, run_at, created_at, key, details
-Row = tuple[int, str, str, int, int, int, float, float, str | None, str | None]
+# id, kind, args, attempt, max_attempts, priority, run_at, created_at, key, details, message_id
+Row = tuple[int, str, str, int, int, int, float, float, str | None, str | None, int | None]
 
 _UNDECODED: Any = object()
 
@@ -50,6 +51,16 @@ class Host(Protocol):
 
     async def complete(self, job: "Job[Any]", conn: object, result: object) -> None: ...
 
+    def new_steps(self) -> "Steps": ...
+
+    async def dependencies(self, id: int) -> list[JobRecord]: ...
+
+
+class Steps(Protocol):
+    async def run(
+        self, job: "Job[Any]", name: str, function: Callable[..., Any], *args: Any
+    ) -> Any: ...
+
 
 @attrs.frozen(eq=False)
 class Claim:
@@ -76,6 +87,7 @@ class Job(Generic[Args]):
     _completing = False
     # Set once the database has taken the job back from this attempt, one way or another.
     _is_settled = False
+    _steps: Steps | None = None
     _check_cancelled: Callable[[], None] | None = None
 
     def __init__(self, row: Row, claim: Claim) -> None:
@@ -142,6 +154,11 @@ class Job(Generic[Args]):
         return self._row[8]
 
     @property
+    def message_id(self) -> int | None:
+        """Of the message that this job delivers, if it does."""
+        return self._row[10]
+
+    @property
     def queue(self) -> str:
         return self._claim.queue
 
@@ -179,6 +196,25 @@ class Job(Generic[Args]):
         """
         await self._claim.host.complete(self, conn, result)
 
+    @overload
+    async def step(self, name: str, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T: ...
+
+    @overload
+    async def step(self, name: str, function: Callable[[*Ts], T], *args: *Ts) -> T: ...
+
+    async def step(self, name: str, function: Callable[[*Ts], Any], *args: *Ts) -> Any:
+        """Call `function(*args)` and store its result, unless an earlier attempt has.
+
+        The result is read back as the function's return annotation says.
+        """
+        if self._steps is None:
+            self._steps = self._claim.host.new_steps()
+        return await self._steps.run(self, name, function, *args)
+
+    async def dependencies(self) -> list[JobRecord]:
+        """The jobs of `after=`, in that order, with their results."""
+        return await self._claim.host.dependencies(self.id)
+
     def check_cancelled(self) -> None:
         """In a `def` handler: raises if the attempt timed out, was cancelled or interrupted."""
         if (check := self._check_cancelled) is not None:
@@ -202,3 +238,9 @@ class SyncJob:
 
     def complete(self, conn: object, result: object = None) -> None:
         self._run(self._job.complete(conn, result))
+
+    def step(self, name: str, function: Callable[[*Ts], T], *args: *Ts) -> T:
+        return self._run(self._job.step(name, function, *args))
+
+    def dependencies(self) -> list[JobRecord]:
+        return self._run(self._job.dependencies())

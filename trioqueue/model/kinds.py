@@ -14,6 +14,7 @@ from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.options import Key, check_options
 from trioqueue.model.retry import RetryPolicy
 from trioqueue.model.settings import check_timeout
+from trioqueue.model.unique import Unique, unique_key_function
 from trioqueue.model.values import field_names
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ class Kind:
     key: Callable[[Any], Key | None] | None = None
     plugins: tuple["Plugin", ...] = ()
     aliases: tuple[str, ...] = ()
+    unique_key: Callable[[Any], str] | None = None
+    # The producer's side of a topic.
+    is_topic: bool = False
 
     @property
     def queue(self) -> str:
@@ -64,6 +68,7 @@ def job(
     max_attempts: int | None = None,
     timeout: Duration | Omitted | None = OMITTED,
     retry: RetryPolicy | None = None,
+    unique: Unique | None = None,
     key: KeySource | None = None,
     tags: Iterable[str] = (),
     plugins: Iterable["Plugin"] = (),
@@ -82,6 +87,10 @@ def job(
     names = tuple(check_name(alias, "each of aliases", ConfigurationError) for alias in aliases)
     given = {"queue": queue, "priority": priority, "max_attempts": max_attempts, "tags": tags}
     options = {"queue": "default", "priority": 0} | check_options(given, ConfigurationError)
+    if not isinstance(unique, Unique | None):
+        raise ConfigurationError(f"write unique=trioqueue.Unique(), not unique={unique!r}")
+    if unique is not None:
+        options |= {"unique_period": unique.period, "unique_running": unique.running or None}
 
     def mark(cls: type[T]) -> type[T]:
         fields = fields_of(cls, "@trioqueue.job")
@@ -96,6 +105,7 @@ def job(
             key=key_function(key, fields),
             plugins=tuple(plugins),
             aliases=names,
+            unique_key=unique_key_function(unique, kind, fields) if unique else None,
         )
         setattr(cls, _ATTRIBUTE, marked)
         return cls

@@ -1,19 +1,21 @@
 """The options of an insert: as callers give them, and checked, as the database takes them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from enum import Enum
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
 import attrs
 import msgspec
 
-from trioqueue.model.checks import MAX_INT, check_int, check_known, check_name, check_text
+from trioqueue.model.checks import MAX_INT, check_id, check_int, check_known, check_name, check_text
 from trioqueue.model.codec import encode_untyped
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob
 
 MAX_TAGS = 100
+MAX_DEPENDENCIES = 1_000_000
 MAX_METADATA_BYTES = 2**20
 
 Key = str | int | UUID
@@ -30,6 +32,7 @@ class InsertOptions(TypedDict, total=False):
     tags: Iterable[str] | None
     metadata: Mapping[str, Any] | None
     key: Key | None
+    after: Iterable["int | Inserted"] | None
 
 
 class Insert:
@@ -52,7 +55,7 @@ class Inserted:
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Checked options, in the shape that the `insert_jobs` function reads."""
+    """Checked options, in the shape that the `expand` function reads."""
 
     kind: str
     queue: str
@@ -63,8 +66,13 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     tags: tuple[str, ...] | None = None
     metadata: str | None = None
     key: str | None = None
-    # Filled in by the store: the args of every job that shares these options.
+    after: tuple[int, ...] | None = None
+    unique_period: float | None = None
+    unique_running: bool | None = None
+    # Filled in by the store, for all the jobs that share these options.
     args: str | None = None
+    keys: Sequence[str | None] | None = None
+    unique_keys: str | None = None
 
 
 def _run_at(value: object, field: str, error: type[Exception]) -> datetime:
@@ -97,9 +105,23 @@ def _metadata(value: object, field: str, error: type[Exception]) -> str | None:
 
 
 def check_key(value: object, field: str, error: type[Exception]) -> str:
+    if isinstance(value, Enum):
+        value = value.value
     if isinstance(value, int | UUID) and not isinstance(value, bool):
         value = str(value)
     return str.__str__(check_text(value, field, error))
+
+
+def _after(value: object, field: str, error: type[Exception]) -> tuple[int, ...] | None:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise error(f"{field} must be a list of job ids, not a {type(value).__name__}")
+    ids = (item.id if isinstance(item, Inserted) else item for item in value)
+    after = tuple(dict.fromkeys(check_id(id, f"each of {field}") for id in ids))
+    if len(after) > MAX_DEPENDENCIES:
+        raise error(
+            f"{field} holds {len(after):,} jobs; gather them {MAX_DEPENDENCIES:,} at a time"
+        )
+    return after or None
 
 
 _CHECKS: dict[str, Callable[[object, str, type[Exception]], object]] = {
@@ -111,6 +133,7 @@ _CHECKS: dict[str, Callable[[object, str, type[Exception]], object]] = {
     "tags": _tags,
     "metadata": _metadata,
     "key": check_key,
+    "after": _after,
 }
 
 

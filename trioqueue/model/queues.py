@@ -1,21 +1,75 @@
 """A queue's declaration and its statistics."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
 from trioqueue.model.checks import check_int, check_name
+from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import ConfigurationError
+
+
+def _period(value: Duration) -> float:
+    return to_seconds(value, "a rate's per", ConfigurationError, zero=False)
+
+
+@attrs.frozen
+class Rate:
+    """At most `limit` starts, retries included, in any window of `per` seconds."""
+
+    limit: int
+    per: float = attrs.field(default=1.0, converter=_period)
+
+    def __attrs_post_init__(self) -> None:
+        check_int(self.limit, "a rate's limit", ConfigurationError)
+        if self.per < 0.001:
+            raise ConfigurationError(f"a rate's per must be 0.001 s or more, not {self.per} s")
 
 
 @attrs.frozen
 class Queue:
-    """How a queue is worked. `concurrency` is per process."""
+    """How a queue is worked. `concurrency` is per process; the others bind every process."""
 
     concurrency: int = 100
+    global_limit: int | None = None
+    key_limit: int | None = None
+    rate: Rate | None = None
+    key_rate: Rate | None = None
+    ordered: bool = False
 
     def __attrs_post_init__(self) -> None:
         check_int(self.concurrency, "concurrency", ConfigurationError, high=100_000)
+        for name in ("global_limit", "key_limit"):
+            if (limit := getattr(self, name)) is not None:
+                check_int(limit, name, ConfigurationError)
+        for name in ("rate", "key_rate"):
+            if not isinstance(rate := getattr(self, name), Rate | None):
+                raise ConfigurationError(
+                    f"{name} must be a Rate, such as trioqueue.Rate(100, per=60), not {rate!r}"
+                )
+        if not isinstance(self.ordered, bool):
+            raise ConfigurationError(f"ordered must be True or False, not {self.ordered!r}")
+        if self.ordered and (self.key_limit or 1) > 1:
+            raise ConfigurationError(
+                f"an ordered queue runs a key's jobs one at a time, so key_limit={self.key_limit} "
+                "cannot hold; drop it, or pass ordered=False"
+            )
+
+    def stored(self, name: str) -> dict[str, object]:
+        """Its row in the database."""
+        row: dict[str, object] = {"name": name, "ordered": self.ordered}
+        row |= {"global_limit": self.global_limit, "key_limit": self.key_limit}
+        for field, rate in [("rate", self.rate), ("key_rate", self.key_rate)]:
+            row |= {field: rate and rate.limit, f"{field}_per": rate and rate.per}
+        return row
+
+
+def stored_settings(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `QueueStats` that a queue's row gives."""
+    plain = {name: row[name] for name in ("paused", "global_limit", "key_limit", "ordered")}
+    rates = [name for name in ("rate", "key_rate") if row[name] is not None]
+    return plain | {name: Rate(row[name], row[f"{name}_per"]) for name in rates}
 
 
 def check_queues(queues: object) -> dict[str, Queue]:
@@ -45,3 +99,9 @@ class QueueStats:
     oldest_due_age: float | None = None
     # By kind, the due jobs that no live process can handle.
     unhandled: Mapping[str, int] = attrs.Factory(dict)
+    # The limits that are stored for it.
+    global_limit: int | None = None
+    key_limit: int | None = None
+    rate: Rate | None = None
+    key_rate: Rate | None = None
+    ordered: bool = False

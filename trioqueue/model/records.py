@@ -48,3 +48,5 @@ class JobRecord:
     run_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    # Of the message that this job delivers, if it does.
+    message_id: int | None = None

@@ -3,15 +3,26 @@
 import logging
 import math
 import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import psycopg
 import trio
 
 from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.store.database import Database
-from trioqueue.store.sessions import AsyncSession, Params, Rows, close_session, run_read_committed
+from trioqueue.store.sessions import (
+    READ_COMMITTED,
+    AsyncSession,
+    Params,
+    Rows,
+    close_session,
+    run_read_committed,
+)
 
 logger = logging.getLogger("trioqueue")
+
+T = TypeVar("T")
 
 _LOG_EVERY = 30.0
 _LONGEST_TIMEOUT = 120.0
@@ -93,28 +104,41 @@ class Link:
 
     async def run(self, query: str, params: Params = None) -> Rows:
         """Run a named query. Raises `LinkFailed`."""
+        sql = self._database.sql[query]
+        return await self._use(lambda session: run_read_committed(session, sql, params))
+
+    async def transact(self, body: Callable[[AsyncSession], Awaitable[T]]) -> T:
+        """Await `body` in a transaction. Raises `LinkFailed` for errors of the database."""
+
+        async def in_transaction(session: AsyncSession) -> T:
+            async with session.atomic():
+                await session.execute(READ_COMMITTED)
+                return await body(session)
+
+        return await self._use(in_transaction)
+
+    async def _use(self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         try:
             self._turn.acquire_nowait()  # saves a trip through the scheduler
         except trio.WouldBlock:
             await self._turn.acquire()
         try:
-            return await self._run(query, params)
+            return await self._try(action)
         finally:
             self._turn.release()
 
-    async def _run(self, query: str, params: Params) -> Rows:
+    async def _try(self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         if self._failures > 1:
             await trio.sleep(min(0.01 * 2 ** min(self._failures, 10), self._longest_pause))
         # Doubles, so that a database that is only slow is not given up on again and again.
         timeout = min(self._timeout * 2**self._timeouts, _LONGEST_TIMEOUT)
         try:
             with trio.move_on_after(timeout):
-                session = self._session or await self._connect()
-                rows = await run_read_committed(session, self._database.sql[query], params)
+                answer = await action(self._session or await self._connect())
                 if self._failures:
                     self._failures = self._timeouts = 0
                     self._log.worked(self._duty)
-                return rows
+                return answer
         except (psycopg.Error, DatabaseUnavailable) as error:
             # Only the first line: the rest may quote a job's data.
             raise self._fail(str(error).partition("\n")[0]) from error

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -14,8 +15,11 @@ from trioqueue.model.states import State
 # Bound the memory that one statement takes on either side.
 _JOBS_PER_INSERT = 5000
 _BYTES_PER_INSERT = 4 * 2**20
+# Unique keys are taken in sorted order, against deadlocks, but only within one statement.
+_BYTES_PER_GUARDED_INSERT = 64 * 2**20
 
-EncodedJob = tuple[Options, bytes]
+# Its options, args, key and unique key.
+EncodedJob = tuple[Options, bytes, str | None, str | None]
 
 
 def id_array(ids: Iterable[int]) -> str:
@@ -27,29 +31,40 @@ def json_text(value: object) -> str:
     return to_json(value).decode()
 
 
-def insert_chunks(jobs: Sequence[EncodedJob]) -> Iterator[Sequence[EncodedJob]]:
+def insert_chunks(jobs: Sequence[EncodedJob], *, guarded: bool) -> Iterator[Sequence[EncodedJob]]:
+    most_jobs = len(jobs) if guarded else _JOBS_PER_INSERT
+    most_bytes = _BYTES_PER_GUARDED_INSERT if guarded else _BYTES_PER_INSERT
     start = size = 0
-    for end, (options, args) in enumerate(jobs, 1):
-        size += len(args) + len(options.metadata or "")
-        if end - start == _JOBS_PER_INSERT or size >= _BYTES_PER_INSERT or end == len(jobs):
+    for end, (options, args, _, _) in enumerate(jobs, 1):
+        size += 100 + len(args) + len(options.metadata or "")
+        if end - start == most_jobs or size >= most_bytes or end == len(jobs):
             yield jobs[start:end]
             start, size = end, 0
 
 
 def insert_runs(jobs: Sequence[EncodedJob]) -> str:
-    """Neighbours that share their options are sent as one run. JSON never holds a raw 0x1e."""
-    return json_text(
-        [
-            msgspec.structs.replace(options, args=b"\x1e".join([job[1] for job in run]).decode())
-            for options, run in groupby(jobs, key=lambda job: job[0])
-        ]
+    """Neighbours that share their options are sent as one run."""
+    return json_text([_run(*zip(*run, strict=True)) for _, run in groupby(jobs, itemgetter(0))])
+
+
+def _run(
+    options: Sequence[Options],
+    args: Sequence[bytes],
+    keys: Sequence[str | None],
+    unique_keys: Sequence[Any],
+) -> Options:
+    return msgspec.structs.replace(
+        options[0],
+        args=b"\x1e".join(args).decode(),  # JSON never holds a raw 0x1e
+        keys=keys if any(keys) else None,
+        unique_keys=",".join([key or "" for key in unique_keys]) if any(unique_keys) else None,
     )
 
 
 def to_record(row: tuple[Any, ...]) -> JobRecord:
     """From a row of `any_job`, with its JSON columns as text."""
     id, kind, queue, state, args, result, attempt, max_attempts, crashes, interruptions = row[:10]
-    priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at = row[10:]
+    priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at = row[10:19]
     return JobRecord(
         id=id,
         kind=kind,
@@ -70,4 +85,5 @@ def to_record(row: tuple[Any, ...]) -> JobRecord:
         run_at=run_at,
         started_at=started_at,
         finished_at=finished_at,
+        message_id=row[19],
     )

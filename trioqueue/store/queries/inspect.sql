@@ -1,6 +1,7 @@
 -- name: record
 id, kind, queue, state::text, args, result, attempt, max_attempts, crashes, interruptions,
-priority, key, tags, metadata, errors::text, created_at, run_at, started_at, finished_at
+priority, key, tags, metadata, errors::text, created_at, run_at, started_at, finished_at,
+message_id
 
 -- name: get_jobs
 select {record} from {schema}.any_job where id = any(%s::bigint[])
@@ -23,10 +24,12 @@ select {record} from {schema}.any_job
 where {filters} and (%(after)s::bigint is null or id < %(after)s)
 order by id desc limit %(limit)s
 
--- name: ids_newest_first
-select id from {schema}.any_job
-where {filters} and (%(after)s::bigint is null or id < %(after)s)
-order by id desc limit %(limit)s
+-- name: newest_id
+select max(id) from {schema}.any_job
+
+-- name: matching_ids
+select id from {schema}.any_job where {filters} and id > %(after)s and id <= %(through)s
+order by id limit %(limit)s
 
 -- name: count_jobs
 select count(*) from {schema}.any_job where {filters}
@@ -38,7 +41,7 @@ select * from {schema}.ended_among(%s::bigint[], %s::integer)
 select * from {schema}.cancel_jobs(%s::bigint[])
 
 -- name: retry_jobs
-select {schema}.retry_jobs(%s::bigint[])
+select {schema}.retry_jobs(%s::bigint[], %s)
 
 -- name: delete_jobs
 select * from {schema}.delete_jobs(%s::bigint[])
@@ -48,7 +51,7 @@ select {schema}.set_paused(%s, %s)
 
 -- name: queue_stats
 select name,
-       exists (select from {schema}.queue where queue.name = names.name collate "C" and paused),
+       (select to_json(queue) from {schema}.queue where queue.name = names.name collate "C"),
        (select json_object_agg(state, jobs) from {schema}.count_states(name, %(most)s)),
        due.jobs, due.age, due.unhandled
 from {schema}.queue_names() as names (name),

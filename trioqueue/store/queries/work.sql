@@ -1,6 +1,12 @@
 -- name: insert_jobs
 select {schema}.insert_jobs(%s::text::jsonb)
 
+-- name: insert_guarded_jobs
+select {schema}.insert_guarded_jobs(%s::text::jsonb, %s::integer)
+
+-- name: declare_queues
+select {schema}.declare_queues(%s::jsonb)
+
 -- name: claim_jobs
 select * from {schema}.claim_jobs(%s, %s, %s::jsonb, %s)
 
@@ -14,12 +20,12 @@ select {schema}.complete_job(%s::bigint, %s::bigint, %s::bigint, %s::text)
 select queue, state::text, date_part('epoch', coalesce(started_at, finished_at)),
        id, kind, args, attempt, max_attempts, priority,
        date_part('epoch', run_at), date_part('epoch', created_at), key,
-       {schema}.details(crashes, interruptions, tags, metadata, errors)
+       {schema}.details(crashes, interruptions, tags, metadata, errors), message_id
 from {schema}.finished_job where id = any(%s::bigint[])
 
 -- name: register_worker
-insert into {schema}.worker (id, name, handles, lease)
-values (%s, %s, %s::jsonb, {schema}.seconds(%s))
+insert into {schema}.worker (id, name, handles, schedules, lease)
+values (%s, %s, %s::jsonb, %s::jsonb, {schema}.seconds(%s))
 on conflict do nothing
 
 -- name: renew
@@ -36,6 +42,9 @@ select count(*) from {schema}.retire(%s, 'released')
 
 -- name: prune
 select {schema}.prune(%s::text[], %s::{schema}.state, %s, %s)
+
+-- name: prune_windows
+select {schema}.prune_windows(%s)
 
 -- name: listen
 listen {channel}

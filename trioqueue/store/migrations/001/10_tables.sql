@@ -19,6 +19,8 @@ create table {schema}.job (
     -- Set while it runs. The pair is never reused, so it fences results.
     worker_id bigint,
     claim bigint,
+    -- Shared by the deliveries of one message.
+    message_id bigint,
     state {schema}.state not null,
     priority integer not null,
     attempt integer not null default 0,
@@ -26,6 +28,9 @@ create table {schema}.job (
     interruptions integer not null default 0,
     crashes smallint not null default 0,
     cancel_requested boolean not null default false,
+    -- The first claim gives the key up for good, unless `unique_running`.
+    unique_running boolean,
+    unique_key uuid,
     kind text collate "C" not null,
     queue text collate "C" not null,
     args text not null,
@@ -41,13 +46,18 @@ create table {schema}.job (
 );
 
 -- Each job is in exactly one of these two. After three crashes a job is a suspect, which plain
--- claims must not see.
-create index job_ready on {schema}.job (queue, priority, run_at, id)
+-- claims must not see. The last column finds the jobs without a key with no visit to the table.
+create index job_ready on {schema}.job (queue, priority, run_at, id, (key is null))
     where state = 'available' and crashes < 3;
 create index job_not_ready on {schema}.job (queue, state, run_at)
     where state <> 'available' or crashes >= 3;
 
 create index job_cancel_requested on {schema}.job (worker_id) where cancel_requested;
+create unique index job_unique on {schema}.job (unique_key) where unique_key is not null;
+create index job_key_ready on {schema}.job (queue, key, priority, run_at, id)
+    where key is not null and state = 'available';
+create index job_key_order on {schema}.job (queue, key, (started_at is null), id)
+    where key is not null;
 
 create table {schema}.finished_job (
     id bigint primary key,
@@ -57,6 +67,7 @@ create table {schema}.finished_job (
     finished_at timestamptz not null,
     worker_id bigint,
     claim bigint,
+    message_id bigint,
     state {schema}.state not null,
     priority integer not null,
     attempt integer not null,
@@ -80,7 +91,81 @@ create index finished_job_not_completed on {schema}.finished_job (state, id)
 -- A queue needs no row here to hold jobs.
 create table {schema}.queue (
     name text collate "C" primary key,
-    paused boolean not null default false
+    paused boolean not null default false,
+    global_limit integer,
+    key_limit integer,
+    rate integer,
+    rate_per float8,
+    key_rate integer,
+    key_rate_per float8,
+    ordered boolean not null default false
+);
+
+-- Starts that still count towards a rate: a key's, or with an empty key the whole queue's.
+create table {schema}.rate_use (
+    queue text collate "C",
+    key text collate "C",
+    -- A booking has its worker and claim here; confirmed starts have 0 and a slice of time.
+    worker_id bigint,
+    slot bigint,
+    starts integer not null,
+    expires_at timestamptz not null,
+    primary key (queue, key, worker_id, slot)
+);
+create index rate_use_expiry on {schema}.rate_use (queue, expires_at);
+create index rate_use_booked on {schema}.rate_use (worker_id, queue) where worker_id <> 0;
+
+create table {schema}.subscription (
+    topic text collate "C",
+    name text collate "C",
+    -- The queue of its deliveries, and their kind.
+    queue text collate "C" not null generated always as (name || '@' || topic) stored,
+    max_attempts integer not null,
+    created_at timestamptz not null default now(),
+    primary key (topic, name)
+);
+
+-- The job that a unique key has in one window of its period. It outlives the job.
+create table {schema}.unique_window (
+    key uuid primary key,
+    job_id bigint not null,
+    expires_at timestamptz not null
+);
+create index unique_window_job on {schema}.unique_window (job_id);
+create index unique_window_expiry on {schema}.unique_window (expires_at);
+
+-- 'dropped' means that the dependant was cancelled first.
+create type {schema}.dependency_state as enum ('waiting', 'met', 'dropped');
+
+create table {schema}.dependency (
+    job_id bigint,
+    parent_id bigint not null,
+    place integer,
+    state {schema}.dependency_state not null,
+    primary key (job_id, place)
+);
+create index dependency_parent on {schema}.dependency (parent_id);
+create index dependency_waiting_job on {schema}.dependency (job_id) where state = 'waiting';
+create index dependency_waiting_parent on {schema}.dependency (parent_id) where state = 'waiting';
+
+-- Apart from the job's row, so that a step does not break `job.complete` under REPEATABLE READ.
+create table {schema}.step (
+    job_id bigint,
+    finished_at timestamptz not null default clock_timestamp(),
+    name text collate "C",
+    result text not null,
+    primary key (job_id, name)
+);
+
+create table {schema}.schedule (
+    name text collate "C" primary key,
+    -- When it ticks, in words.
+    spec text not null,
+    next_at timestamptz not null,
+    last_at timestamptz,
+    last_job_id bigint,
+    leader bigint,
+    led_since timestamptz
 );
 
 -- One lease for each running app.
@@ -90,6 +175,8 @@ create table {schema}.worker (
     name text not null,
     -- From each queue that it works to the kinds that it handles there.
     handles jsonb not null,
+    -- From each schedule that it declares to its spec.
+    schedules jsonb not null,
     lease interval not null,
     started_at timestamptz not null default clock_timestamp(),
     renewed_at timestamptz not null default clock_timestamp(),
@@ -99,6 +186,9 @@ create table {schema}.worker (
     void_through bigint not null default 0,
     lost boolean not null default false
 ) with (fillfactor = 20);
+
+create view {schema}.live_worker as
+    select * from {schema}.worker where not lost and renewed_at + lease > statement_timestamp();
 
 -- Until this Unix time, somebody waits to hear of finished jobs. A sequence, because reading
 -- one ignores snapshots and setting one takes no lock.
@@ -123,16 +213,17 @@ create view {schema}.any_job as
     select id, kind, queue, {schema}.shown_state(state, run_at) as state,
            args, null::text as result, attempt, max_attempts, crashes, interruptions, priority,
            key, tags, metadata, errors, created_at, run_at, started_at,
-           null::timestamptz as finished_at
+           null::timestamptz as finished_at, message_id
     from {schema}.job
     union all
     select id, kind, queue, state, args, result, attempt, max_attempts, crashes, interruptions,
-           priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at
+           priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at,
+           message_id
     from {schema}.finished_job;
 
 create view {schema}.jobs as
     select id, kind, queue, state::text, attempt, max_attempts, crashes, interruptions, priority,
            key, coalesce(tags, '{}') as tags, args::jsonb,
            coalesce(metadata, '{}')::jsonb as metadata, coalesce(errors, '[]') as errors,
-           result::jsonb, created_at, run_at, started_at, finished_at
+           result::jsonb, created_at, run_at, started_at, finished_at, message_id
     from {schema}.any_job;

@@ -9,10 +9,33 @@ begin atomic
     );
 end;
 
--- A run is some options and the args, joined by a record separator, of the jobs that share them.
--- Ids rise in the order of the input.
+create function {schema}.waiting_state(run_at timestamptz) returns {schema}.state
+language sql stable parallel safe
+return case when run_at > statement_timestamp() then 'scheduled'::{schema}.state
+            else 'available' end;
+
+-- A run is some options and the jobs that share them: their args, joined by a record separator,
+-- and their keys. This gives one row for each job, in the order of the input.
+create function {schema}.expand(p_runs jsonb) returns table (
+    kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
+    run_at timestamptz, unique_period float8, unique_running boolean, after bigint[],
+    args text, key text, unique_key text
+)
+language sql stable as $$
+    select kind, queue, priority, max_attempts, tags, metadata,
+           coalesce(run_at, statement_timestamp() + {schema}.seconds(coalesce(delay, 0))),
+           unique_period, unique_running, after,
+           string_to_table(args, chr(30)), unnest(keys), string_to_table(unique_keys, ',', '')
+    from jsonb_to_recordset(p_runs) as run (
+        kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
+        delay float8, run_at timestamptz, unique_period float8, unique_running boolean,
+        after bigint[], args text, keys text[], unique_keys text
+    )
+$$;
+
+-- For jobs that are neither unique nor dependent. Returns their ids, rising, as JSON.
 create function {schema}.insert_jobs(p_runs jsonb) returns text
-language plpgsql as $$
+language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
 declare
     v_ids text;
     v_queues text[];
@@ -21,20 +44,9 @@ begin
     with inserted as (
         insert into {schema}.job
             (kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
-        select run.kind, run.queue, run.priority, run.max_attempts, run.tags, run.metadata, run.key,
-               due.at,
-               case when due.at > statement_timestamp() then 'scheduled'::{schema}.state
-                    else 'available' end,
-               string_to_table(run.args, chr(30))
-        from jsonb_to_recordset(p_runs) as run (
-            kind text, queue text, priority integer, max_attempts integer, tags text[],
-            metadata text, key text, delay float8, run_at timestamptz, args text
-        ),
-        lateral (
-            select coalesce(
-                run.run_at, statement_timestamp() + {schema}.seconds(coalesce(run.delay, 0))
-            )
-        ) as due (at)
+        select kind, queue, priority, max_attempts, tags, metadata, key, run_at,
+               {schema}.waiting_state(run_at), args
+        from {schema}.expand(p_runs)
         returning id, queue
     )
     select '[' || string_agg(id::text, ',') || ']', array_agg(distinct queue)
@@ -45,4 +57,136 @@ begin
         perform {schema}.announce(v_queue);
     end loop;
     return v_ids;
+end $$;
+
+create function {schema}.new_ids(p_count integer) returns bigint[]
+language sql
+return array(select nextval('{schema}.job_id_seq') from generate_series(1, p_count));
+
+-- The job that holds a unique key. Unless it is running, it is locked, and so cannot start before
+-- the caller's transaction ends. Null means that it has just started or ended.
+create function {schema}.hold_twin(p_key uuid, p_in_window boolean) returns bigint
+language plpgsql as $$
+declare
+    v_id bigint;
+begin
+    if p_in_window then
+        select job_id into v_id from {schema}.unique_window where key = p_key;
+        perform from {schema}.job where id = v_id and started_at is null for key share;
+    else
+        select id into v_id from {schema}.job
+        where unique_key = p_key and state <> 'running' for key share;
+        if not found then
+            select id into v_id from {schema}.job where unique_key = p_key and state = 'running';
+        end if;
+    end if;
+    return v_id;
+end $$;
+
+-- For any jobs. A duplicate's answer is the negated id of its twin. Keys are taken in sorted
+-- order, so that two batches cannot deadlock.
+create function {schema}.insert_guarded_jobs(p_runs jsonb, p_count integer) returns text
+language plpgsql {fixed_plans} set enable_nestloop = off set work_mem = '32MB' as $$
+declare
+    v_ids bigint[] := {schema}.new_ids(p_count);
+    v_settled boolean[] := array_fill(false, array[p_count]);
+    v_places integer[];
+    v_keys uuid[];
+    v_in_window boolean[];
+    v_pending bigint[];
+    v_twin bigint;
+begin
+    loop
+        with wanted as materialized (
+            select v_ids[place] as id, place, kind, queue, priority, max_attempts, tags, metadata,
+                   key, run_at, args, after, unique_running, window_end,
+                   case when window_end is null then unique_key
+                        else md5(unique_key || date_part('epoch', window_end)) end::uuid as guard
+            from (
+                select *, (row_number() over ())::integer as place,
+                       date_bin({schema}.seconds(unique_period), run_at, 'epoch')
+                           + {schema}.seconds(unique_period) as window_end
+                from {schema}.expand(p_runs)
+            ) as numbered
+            where not v_settled[place]
+        ), windows as (
+            insert into {schema}.unique_window (key, job_id, expires_at)
+            select guard, id, greatest(window_end, statement_timestamp()) + interval '24 hours'
+            from wanted where window_end is not null
+            order by guard, id
+            on conflict (key) do nothing
+            returning job_id
+        ), inserted as (
+            insert into {schema}.job (
+                id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, args, state,
+                unique_key, unique_running
+            )
+            select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, args,
+                   case when after is null then {schema}.waiting_state(run_at) else 'pending' end,
+                   case when window_end is null then guard end, unique_running
+            from wanted left join windows on job_id = id
+            where window_end is null or job_id is not null
+            order by guard, id
+            on conflict (unique_key) where unique_key is not null do nothing
+            returning id
+        ), edges as (
+            insert into {schema}.dependency (job_id, place, parent_id, state)
+            -- A later id was no job's when it was given. Negated, it stays unknown: no cycles.
+            select id, parent.place,
+                   case when parent_id < id then parent_id else -parent_id end,
+                   case when (select state from {schema}.finished_job as ended
+                              where ended.id = parent_id) = 'completed' and parent_id < id
+                        then 'met'::{schema}.dependency_state else 'waiting' end
+            from (select id, after from wanted join inserted using (id) where after is not null)
+                     as dependant,
+                 unnest(after) with ordinality as parent (parent_id, place)
+        )
+        select array_agg(place) filter (where inserted.id is null),
+               array_agg(guard) filter (where inserted.id is null),
+               array_agg(window_end is not null) filter (where inserted.id is null),
+               v_pending || array_agg(inserted.id) filter (where after is not null)
+        into v_places, v_keys, v_in_window, v_pending
+        from wanted left join inserted on inserted.id = wanted.id;
+
+        v_settled := array_fill(true, array[p_count]);
+        for loser in 1..coalesce(cardinality(v_places), 0) loop
+            v_twin := {schema}.hold_twin(v_keys[loser], v_in_window[loser]);
+            if v_twin is null then
+                v_settled[v_places[loser]] := false;
+            else
+                v_ids[v_places[loser]] := -v_twin;
+            end if;
+        end loop;
+        exit when true = all(v_settled);
+    end loop;
+
+    if v_pending is not null then
+        perform {schema}.release_dependants(v_pending);
+    end if;
+    -- For duplicates too: a claim may have passed over the locked twin.
+    perform {schema}.announce(queue)
+    from (select distinct queue from jsonb_to_recordset(p_runs) as run (queue text)) as queues;
+    return to_json(v_ids);
+end $$;
+
+-- Gives each subscription a job for each message. Returns [subscriptions, [message ids]].
+create function {schema}.publish(p_topic text, p_runs jsonb, p_count integer) returns text
+language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
+declare
+    v_ids bigint[] := {schema}.new_ids(p_count);
+    v_subscription {schema}.subscription;
+    v_deliveries integer := 0;
+begin
+    for v_subscription in select * from {schema}.subscription where topic = p_topic loop
+        insert into {schema}.job (
+            kind, queue, max_attempts, message_id, priority, tags, metadata, key, run_at, state, args
+        )
+        select v_subscription.queue, v_subscription.queue, v_subscription.max_attempts,
+               v_ids[row_number() over ()], priority, tags, metadata, key, run_at,
+               {schema}.waiting_state(run_at), args
+        from {schema}.expand(p_runs);
+        perform {schema}.announce(v_subscription.queue);
+        v_deliveries := v_deliveries + 1;
+    end loop;
+    return json_build_array(v_deliveries, v_ids);
 end $$;

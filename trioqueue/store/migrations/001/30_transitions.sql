@@ -2,7 +2,7 @@
 
 create function {schema}.token(claim bigint, id bigint) returns text
 language sql immutable parallel safe
-return claim::text || ':' || id::text;
+return coalesce(claim, 0)::text || ':' || id::text;
 
 -- Keeps the first error and the latest 24.
 create function {schema}.add_error(errors jsonb, attempt integer, error text, traceback text)
@@ -21,7 +21,7 @@ language plpgsql {fixed_plans} as $$
 begin
     with gone as (delete from {schema}.job where ctid = any(p_rows) returning *)
     insert into {schema}.finished_job
-    select id, created_at, run_at, started_at, statement_timestamp(), worker_id, claim,
+    select id, created_at, run_at, started_at, statement_timestamp(), worker_id, claim, message_id,
            coalesce(p_state, state), priority, attempt, max_attempts, interruptions, crashes,
            kind, queue, args, key, tags, metadata, errors,
            case when p_results is not null then p_results ->> {schema}.token(claim, id) end
@@ -88,10 +88,11 @@ begin
             ) as next (state, is_final)
         )
         where ctid = any(p_rows)
-        returning ctid, id, claim, state, queue
+        returning ctid, id, claim, state, queue, key
     )
     select array_agg(ctid) filter (where state in ('cancelled', 'discarded')),
-           array_agg(distinct queue) filter (where state not in ('cancelled', 'discarded')),
+           array_agg(distinct queue)
+               filter (where state not in ('cancelled', 'discarded') or key is not null),
            array_agg(id), array_agg(claim), array_agg(state)
     into v_final, v_queues, v_ids, v_claims, v_states
     from changed;
@@ -105,7 +106,7 @@ end $$;
 
 -- Saves a worker's outcomes: a job with no setback has completed. Answers for each job that did
 -- not simply complete: with its state; 'running' if it is locked, so that this must be tried
--- again; or null if the attempt no longer owns it.
+-- again; or null if the attempt no longer owns it. Dependants that it cancelled have no claim.
 create function {schema}.save_outcomes(
     p_worker bigint, p_ids bigint[], p_claims bigint[], p_results jsonb, p_setbacks jsonb
 ) returns table (id bigint, claim bigint, state text)
@@ -134,6 +135,9 @@ begin
     if v_set_back is not null then
         return query
         select id, claim, state::text from {schema}.set_back(v_set_back, p_setbacks, null);
+    end if;
+    if exists (select from {schema}.dependency where state = 'waiting') then
+        return query select id, null::bigint, 'cancelled' from {schema}.resolve(p_ids) as id;
     end if;
     if cardinality(v_locked) = cardinality(p_ids) then
         return;

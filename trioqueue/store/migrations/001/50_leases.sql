@@ -50,6 +50,18 @@ begin
     );
 end $$;
 
+-- A claim whose worker has stopped reading its reply would keep its locks for ever.
+create function {schema}.end_claims(p_worker bigint) returns void
+language plpgsql as $$
+begin
+    perform pg_terminate_backend(pid) from pg_locks
+    where locktype = 'advisory' and mode = 'ShareLock' and objsubid = 1
+      and database = (select oid from pg_database where datname = current_database())
+      and (classid::bigint << 32 | objid::bigint) = {schema}.lock_key('worker ' || p_worker);
+exception when insufficient_privilege then
+    null;  -- another role's: it ends with its connection
+end $$;
+
 -- Ends a lease and hands its jobs back. The row stays, marked, while a claim is in progress or a
 -- job is locked, and a later rescue finishes the work.
 create function {schema}.retire(p_worker bigint, p_cause text)
@@ -58,11 +70,18 @@ language plpgsql {fixed_plans} as $$
 #variable_conflict use_column
 declare
     v_quiet boolean := pg_try_advisory_xact_lock({schema}.lock_key('worker ' || p_worker));
+    v_queues text[];
 begin
     update {schema}.worker set lost = true where id = p_worker and not lost;
+    if not v_quiet then
+        perform {schema}.end_claims(p_worker);
+    end if;
     return query select * from {schema}.take_from(p_worker, null, p_cause);
     if v_quiet and {schema}.running_ids(p_worker) = '{}' then
-        delete from {schema}.worker where id = p_worker;
+        delete from {schema}.worker where id = p_worker
+        returning array(select jsonb_object_keys(handles)) into v_queues;
+        -- Others may have been held back by a limit that this worker was using up.
+        perform {schema}.announce(name) from {schema}.queue where name = any(v_queues);
     end if;
 end $$;
 
@@ -104,10 +123,10 @@ language sql stable {fixed_plans} as $$
     )
 $$;
 
--- No row means that the lease is lost. `cancels` are tokens.
+-- No row means that the lease is lost. `cancels` are tokens. One worker sweeps for all.
 create function {schema}.renew(p_worker bigint, p_longest_gap float8)
-returns table (cancels text[], can_rescue boolean)
-language plpgsql as $$
+returns table (cancels text[], can_rescue boolean, must_sweep boolean)
+language plpgsql {fixed_plans} as $$
 begin
     update {schema}.worker
     set steady_since = case when clock_timestamp() - renewed_at > {schema}.seconds(p_longest_gap)
@@ -117,6 +136,10 @@ begin
     if found then
         return query select
             {schema}.cancel_requests(p_worker),
-            exists (select from {schema}.rescuable where rescuer_id = p_worker);
+            exists (select from {schema}.rescuable where rescuer_id = p_worker),
+            exists (select from {schema}.dependency where state = 'waiting') and not exists (
+                select from {schema}.live_worker
+                where id < p_worker and renewed_at > clock_timestamp() - interval '3 seconds'
+            );
     end if;
 end $$;

@@ -7,7 +7,7 @@ language sql {fixed_plans} as $$
 $$;
 
 -- A waiting job ends at once. A running one ends when its worker has stopped the handler.
--- Returns the ids of those that ended.
+-- Returns the ids of those that ended, dependants included.
 create function {schema}.cancel_jobs(p_ids bigint[]) returns setof bigint
 language plpgsql {fixed_plans} set lock_timeout = '10s' as $$
 declare
@@ -22,10 +22,13 @@ begin
     return query
     select id from {schema}.set_back(v_waiting, null, '{"cause": "cancelled"}');
     perform {schema}.stop_handlers(p_ids);
+    perform {schema}.stop_waiting(p_ids);
+    return query select {schema}.resolve(p_ids);
 end $$;
 
--- Runs a waiting job now, and gives a finished one at least one more attempt.
-create function {schema}.retry_jobs(p_ids bigint[]) returns void
+-- Runs a waiting job now. A finished one gets at least one more attempt, or with `p_afresh` all
+-- of them; it keeps its steps unless it had completed, and waits again for unmet dependencies.
+create function {schema}.retry_jobs(p_ids bigint[], p_afresh boolean) returns void
 language plpgsql {fixed_plans} set lock_timeout = '10s' as $$
 begin
     update {schema}.job
@@ -33,30 +36,54 @@ begin
         run_at = least(run_at, statement_timestamp())
     where id = any(p_ids) and run_at > statement_timestamp();
 
-    with revived as (delete from {schema}.finished_job where id = any(p_ids) returning *)
+    with revived as (delete from {schema}.finished_job where id = any(p_ids) returning *),
+    steps as (
+        delete from {schema}.step
+        where job_id = any(array(select id from revived where state = 'completed'))
+    ),
+    edges as (
+        update {schema}.dependency set state = 'waiting'
+        where job_id = any(array(select id from revived)) and state = 'dropped'
+        returning job_id
+    )
     insert into {schema}.job (
         id, created_at, run_at, state, priority, attempt, max_attempts, interruptions,
-        kind, queue, args, key, tags, metadata, errors
+        kind, queue, args, key, tags, metadata, errors, message_id
     )
-    select id, created_at, statement_timestamp(), 'available', priority, attempt,
-           greatest(max_attempts, attempt + 1), interruptions,
-           kind, queue, args, key, tags, metadata, errors
+    select id, created_at, statement_timestamp(),
+           case when id in (select job_id from edges) then 'pending'::{schema}.state
+                else 'available' end,
+           priority, case when p_afresh then 0 else attempt end,
+           case when p_afresh then max_attempts else greatest(max_attempts, attempt + 1) end,
+           interruptions, kind, queue, args, key, tags, metadata, errors, message_id
     from revived;
 
     perform {schema}.announce(queue)
     from (select distinct queue from {schema}.job where id = any(p_ids)) as queues;
 end $$;
 
+-- What belongs to jobs that are gone.
+create function {schema}.forget(p_ids bigint[]) returns void
+language sql {fixed_plans} as $$
+    delete from {schema}.step where job_id = any(p_ids);
+    delete from {schema}.dependency where job_id = any(p_ids);
+$$;
+
 create function {schema}.delete_jobs(p_ids bigint[]) returns setof bigint
 language plpgsql {fixed_plans} set lock_timeout = '10s' as $$
 begin
     perform from {schema}.job where id = any(p_ids) order by id for update;
     perform {schema}.stop_handlers(p_ids);
+    perform {schema}.announce(queue) from (
+        select distinct queue from {schema}.job where id = any(p_ids) and key is not null
+    ) as queues;
     return query delete from {schema}.job where id = any(p_ids) returning id;
     if found then
         perform pg_notify('{channel}_finished', '');
     end if;
     return query delete from {schema}.finished_job where id = any(p_ids) returning id;
+    perform {schema}.forget(p_ids);
+    delete from {schema}.unique_window where job_id = any(p_ids);
 end $$;
 
 create function {schema}.set_paused(p_queue text, p_paused boolean) returns void
@@ -67,28 +94,55 @@ language sql as $$
 $$;
 
 -- Deletes up to `p_most` jobs of these queues that have been in `p_state` for `p_age` seconds.
+-- The dependencies of an unfinished job are spared.
 create function {schema}.prune(
     p_queues text[], p_state {schema}.state, p_age float8, p_most integer
 ) returns integer
 language plpgsql {fixed_plans} as $$
 declare
-    v_deleted integer;
+    v_ids bigint[];
 begin
-    delete from {schema}.finished_job
-    where ctid = any(array(
-        select old.ctid from unnest(p_queues) as name,
-        lateral (
-            select ctid from {schema}.finished_job
-            where state = p_state and queue = name
-              and finished_at < statement_timestamp() - {schema}.seconds(p_age)
-            order by finished_at
-            for update skip locked
-        ) as old
-        limit p_most
-    ));
-    get diagnostics v_deleted = row_count;
-    return v_deleted;
+    with deleted as (
+        delete from {schema}.finished_job
+        where ctid = any(array(
+            select old.ctid from unnest(p_queues) as name,
+            lateral (
+                select ctid from {schema}.finished_job
+                where state = p_state and queue = name
+                  and finished_at < statement_timestamp() - {schema}.seconds(p_age)
+                  and not exists (
+                      select from {schema}.dependency
+                      where parent_id = finished_job.id
+                        and exists (select from {schema}.job where id = job_id offset 0)
+                      offset 0
+                  )
+                order by finished_at
+                for update skip locked
+            ) as old
+            limit p_most
+        ))
+        returning id
+    )
+    select array_agg(id) into v_ids from deleted;
+    if v_ids is not null then
+        perform {schema}.forget(v_ids);
+    end if;
+    return coalesce(cardinality(v_ids), 0);
 end $$;
+
+create function {schema}.prune_windows(p_most integer) returns integer
+language sql {fixed_plans} as $$
+    with deleted as (
+        delete from {schema}.unique_window
+        where ctid = any(array(
+            select ctid from {schema}.unique_window where expires_at < statement_timestamp()
+            order by expires_at limit p_most
+            for update skip locked
+        ))
+        returning 1
+    )
+    select count(*) from deleted
+$$;
 
 -- Those that are finished or gone. Also asks to be told, for a while, of jobs that finish.
 create function {schema}.ended_among(p_ids bigint[], p_seconds integer) returns setof bigint

@@ -56,8 +56,7 @@ create function {schema}.due_by_kind(p_queue text, p_most integer)
 returns table (kind text, jobs bigint, oldest timestamptz, handled boolean)
 language sql stable {fixed_plans} as $$
     select kind, count(*), min(run_at), exists (
-        select from {schema}.worker
-        where not lost and renewed_at + lease > statement_timestamp() and handles -> p_queue ? kind
+        select from {schema}.live_worker where handles -> p_queue ? kind
     )
     from {schema}.due_jobs(p_queue, p_most)
     group by kind

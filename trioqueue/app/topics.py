@@ -1,0 +1,187 @@
+"""A topic, as a program declares it, publishes to it and subscribes to it."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
+
+from trioqueue.app import transactions
+from trioqueue.app.declarations import HandlerSpec, Registers, check_handler, is_async
+from trioqueue.app.sync import blocking
+from trioqueue.model.checks import check_int, check_name
+from trioqueue.model.codec import Codec
+from trioqueue.model.durations import Duration
+from trioqueue.model.errors import ConfigurationError, InvalidJob, UsageError
+from trioqueue.model.job import Job
+from trioqueue.model.kinds import OMITTED, KeySource, Kind, check_retry, fields_of, key_function
+from trioqueue.model.messages import (
+    Message,
+    Publish,
+    Published,
+    PublishOptions,
+    SubscriptionInfo,
+    as_insert_options,
+    delivery_queue,
+    delivery_retry,
+)
+from trioqueue.model.options import Insert
+from trioqueue.model.queues import Queue, Rate
+from trioqueue.model.records import JobRecord
+from trioqueue.model.retry import RetryPolicy
+from trioqueue.model.settings import Runner, check_timeout
+from trioqueue.plugins.base import Plugin
+from trioqueue.plugins.stack import as_list
+
+if TYPE_CHECKING:
+    from trioqueue.app import App, Router
+
+logger = logging.getLogger("trioqueue")
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WARN_EVERY = 60.0
+
+
+class Topic(Generic[T]):
+    """Made by `app.topic` or `router.topic`."""
+
+    def __init__(self, router: "Router", name: str, cls: type[T], key: KeySource | None) -> None:
+        self.name = check_name(name, "the name of a topic", ConfigurationError)
+        self.type = cls
+        self.sync = SyncTopic(self)
+        self._router = router
+        self._kind = Kind(
+            name=name,
+            codec=Codec(cls, getattr(cls, "__name__", name)),
+            options={"queue": name, "priority": 0},
+            key=key_function(key, fields_of(cls, "a topic")),
+            is_topic=True,
+        )
+        self._warned_at = -math.inf
+
+    def __repr__(self) -> str:
+        return f"<Topic {self.name} of {self.type.__name__}>"
+
+    @property
+    def app(self) -> "App":
+        """The app that includes it. Of several, the latest that is connected."""
+        if not (apps := self._router._apps()):
+            raise UsageError(f"topic {self.name} belongs to no app yet; call app.include(router)")
+        return max(reversed(apps), key=lambda app: app._binding.database.is_open)
+
+    def subscribe(
+        self,
+        name: str,
+        *,
+        concurrency: int = 100,
+        global_limit: int | None = None,
+        key_limit: int | None = None,
+        rate: Rate | None = None,
+        key_rate: Rate | None = None,
+        ordered: bool | None = None,
+        timeout: Duration | None = 30,
+        retry: RetryPolicy | None = None,
+        max_attempts: int = 100,
+        runner: Runner | None = None,
+        plugins: Iterable[Plugin] = (),
+    ) -> Registers[Message[T]]:
+        """Register a subscriber. Delivery is `ordered` if the topic has a key."""
+        queue_name = delivery_queue(self.name, name, ConfigurationError)
+        if ordered is None:
+            ordered = self._kind.key is not None
+        queue = Queue(concurrency, global_limit, key_limit, rate, key_rate, ordered)
+        attempts = check_int(max_attempts, "max_attempts", ConfigurationError)
+        kind = Kind(
+            name=queue_name,
+            codec=self._kind.codec,
+            options={"queue": queue_name, "priority": 0, "max_attempts": attempts},
+            timeout=check_timeout(timeout, "timeout"),
+            retry=check_retry(retry) or delivery_retry,
+            plugins=as_list(plugins, "plugins"),
+        )
+
+        def register(function: Callable[[Message[T]], R], /) -> Callable[[Message[T]], R]:
+            def deliver(job: Job[T]) -> R:
+                return function(Message(job))
+
+            check_handler(function, "message", runner)
+            self._router._declare([HandlerSpec(kind, deliver, is_async(function), runner, queue)])
+            return function
+
+        return register
+
+    async def publish(
+        self, data: T, *, conn: object = OMITTED, **options: Unpack[PublishOptions]
+    ) -> Published:
+        """Publish one message, in `conn`'s transaction if one is given."""
+        [published] = await self.publish_many([data], conn=conn, **options)
+        return published
+
+    async def publish_many(
+        self,
+        messages: Iterable[T | Publish[T]],
+        *,
+        conn: object = OMITTED,
+        **options: Unpack[PublishOptions],
+    ) -> list[Published]:
+        """Publish all or none. Wrap one in `Publish` to give it options of its own."""
+        binding = self.app._binding
+        conn = transactions.resolve_conn(binding.database, conn)
+        items = (self._checked(message, options) for message in messages)
+        answers = await binding.inserter.insert(items, conn, as_insert_options(options), self._kind)
+        published = [
+            answer if isinstance(answer, Published) else Published(0, skipped=True)
+            for answer in answers
+        ]
+        if published and not (published[0].deliveries or published[0].skipped):
+            self._warn_of_no_subscription()
+        return published
+
+    async def subscriptions(self) -> list[SubscriptionInfo]:
+        """Those in the database, whichever service registered them."""
+        return await self.app.topics.subscriptions(self.name)
+
+    async def unsubscribe(self, subscription: str) -> int:
+        """Remove a subscription, and all that it has yet to receive. Returns how many that was."""
+        return await self.app.topics.unsubscribe(self.name, subscription)
+
+    async def dead_letters(
+        self, subscription: str, *, limit: int = 100, after: int | None = None
+    ) -> list[JobRecord]:
+        """One page of the deliveries that used up their attempts, oldest first."""
+        return await self.app.topics.dead_letters(self.name, subscription, limit=limit, after=after)
+
+    async def replay(self, subscription: str, ids: Iterable[int] | None = None) -> int:
+        """Deliver all dead letters again, or those with these ids. Returns how many."""
+        return await self.app.topics.replay(self.name, subscription, ids)
+
+    def _checked(self, message: T | Publish[T], defaults: PublishOptions) -> object:
+        data = message.data if isinstance(message, Publish) else message
+        if type(data) is not self.type:
+            raise InvalidJob(
+                f"topic {self.name} takes a {self.type.__name__}, not a {type(data).__name__}"
+            )
+        if isinstance(message, Publish):
+            options: Any = as_insert_options(message.options, defaults)
+            return Insert(data, **options)
+        return data
+
+    def _warn_of_no_subscription(self) -> None:
+        if monotonic() - self._warned_at >= _WARN_EVERY:
+            self._warned_at = monotonic()
+            logger.warning("topic %s has no subscription, so its messages reach nobody", self.name)
+
+
+class SyncTopic(Generic[T]):
+    def __init__(self, topic: Topic[T]) -> None:
+        def app() -> "App":
+            return topic.app
+
+        self.publish = blocking(app, topic.publish)
+        self.publish_many = blocking(app, topic.publish_many)
+        self.subscriptions = blocking(app, topic.subscriptions)
+        self.unsubscribe = blocking(app, topic.unsubscribe)
+        self.dead_letters = blocking(app, topic.dead_letters)
+        self.replay = blocking(app, topic.replay)

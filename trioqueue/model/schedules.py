@@ -1,0 +1,143 @@
+"""When a schedule ticks. Free of I/O and clocks."""
+
+import zoneinfo
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, Protocol
+
+import attrs
+from cronsim import CronSim, CronSimError
+
+from trioqueue.model.checks import suggest
+from trioqueue.model.durations import to_seconds
+from trioqueue.model.errors import ConfigurationError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SHORTEST_INTERVAL = 0.1
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+class Ticks(Protocol):
+    @property
+    def spec(self) -> str:
+        """In words. Two schedules with the same spec tick alike."""
+
+    def after(self, moment: datetime) -> datetime:
+        """The first tick later than `moment`, in UTC."""
+
+
+@attrs.frozen
+class Interval:
+    """Counted from 1970, so that every process agrees on the ticks."""
+
+    length: timedelta
+
+    @property
+    def spec(self) -> str:
+        return f"every {self.length.total_seconds():.15g} s"
+
+    def after(self, moment: datetime) -> datetime:
+        return _EPOCH + ((moment - _EPOCH) // self.length + 1) * self.length
+
+
+@attrs.frozen
+class Cron:
+    expression: str
+    zone: zoneinfo.ZoneInfo
+
+    @property
+    def spec(self) -> str:
+        return f"{self.expression} in {self.zone.key}"
+
+    def after(self, moment: datetime) -> datetime:
+        # From within a repeated hour, the first match may be one that has already passed.
+        return next(tick for tick in self._from(moment) if tick > moment)
+
+    def _from(self, moment: datetime) -> Iterator[datetime]:
+        return (
+            tick.astimezone(UTC) for tick in CronSim(self.expression, moment.astimezone(self.zone))
+        )
+
+
+def latest_tick(ticks: Ticks, first: datetime, until: datetime) -> datetime:
+    """The last tick from `first` to `until`, found by halving: millions may have been missed."""
+    latest, high = first, until
+    while (following := ticks.after(latest)) <= high:
+        middle = following + (high - following) / 2
+        if (later := ticks.after(middle)) <= high:
+            latest = later
+        else:
+            latest, high = following, middle
+    return latest
+
+
+def parse_zone(name: object) -> zoneinfo.ZoneInfo:
+    if isinstance(name, zoneinfo.ZoneInfo):
+        return name
+    if name is UTC:
+        return zoneinfo.ZoneInfo("UTC")
+    text = str(name).strip()
+    try:
+        return zoneinfo.ZoneInfo(text)
+    except (LookupError, ValueError, OSError):
+        known = zoneinfo.available_timezones()
+    for key in known:
+        if key.lower() == text.lower():
+            return zoneinfo.ZoneInfo(key)
+    hint = suggest(text, known)
+    remedy = hint if hint.startswith("did") else 'use a name such as "Europe/Paris"'
+    raise ConfigurationError(f"unknown time zone {text!r}: {remedy}")
+
+
+def parse_schedule(schedule: object, zone: zoneinfo.ZoneInfo) -> Ticks:
+    if isinstance(schedule, str):
+        words = " ".join(schedule.upper().split())
+        cron = Cron(_NICKNAMES.get(words.lower(), words), zone)
+        try:
+            cron.after(datetime(2025, 1, 1, tzinfo=UTC))
+        except (CronSimError, StopIteration) as error:
+            raise ConfigurationError(
+                f"{schedule!r} is not a valid cron string ({str(error) or 'it never matches'}); "
+                'write minute, hour, day, month and weekday, as in "30 2 * * MON-FRI"'
+            ) from None
+        return cron
+    seconds = to_seconds(schedule, "a schedule that is not a cron string", ConfigurationError)
+    if seconds < _SHORTEST_INTERVAL:
+        raise ConfigurationError(f"an interval must be {_SHORTEST_INTERVAL} s or more: {seconds} s")
+    return Interval(timedelta(seconds=seconds))
+
+
+@attrs.frozen(eq=False)
+class PeriodicJob:
+    """A schedule, as `app.periodic` declared it."""
+
+    name: str
+    ticks: Ticks
+    timezone: zoneinfo.ZoneInfo
+    # The job's args, or a function from the tick's time to args or None.
+    args: Any = attrs.field(repr=False)
+    options: Mapping[str, object] = attrs.field(repr=False)
+
+    @property
+    def schedule(self) -> str:
+        return self.ticks.spec
+
+
+@attrs.frozen
+class ScheduleInfo:
+    """A schedule, as the database holds it. It is `active` while a live process declares it."""
+
+    name: str
+    schedule: str
+    next_at: datetime
+    last_at: datetime | None
+    last_job_id: int | None
+    active: bool

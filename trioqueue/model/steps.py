@@ -1,0 +1,51 @@
+"""How the result of a step is stored, so that a later attempt gets the same value."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Awaitable, Callable, Coroutine
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from trioqueue.model.codec import Codec
+from trioqueue.model.errors import InvalidJob
+
+
+@attrs.frozen
+class StepRecord:
+    """A finished step. `result` is plain JSON."""
+
+    name: str
+    result: Any
+    finished_at: datetime
+
+
+def result_codec(function: Callable[..., Any], step: str) -> Codec[Any]:
+    """By the function's return annotation; without one, the result must be plain JSON."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if isinstance(function, type):
+        return _codec(function)
+    annotation = getattr(function, "__annotations__", {}).get("return", Any)
+    try:
+        if annotation is not Any:
+            # Only this one: the others may name what is imported for type checkers alone.
+            holder = lambda: None  # noqa: E731
+            holder.__annotations__ = {"return": annotation}
+            names = getattr(inspect.unwrap(function), "__globals__", {})
+            annotation = typing.get_type_hints(holder, names)["return"]
+    except NameError as error:
+        raise InvalidJob(
+            f"the return annotation of step {step!r} cannot be read: {error}; define that name at "
+            "the top level of its module"
+        ) from None
+    if typing.get_origin(annotation) in (Awaitable, Coroutine):
+        annotation = typing.get_args(annotation)[-1]
+    return _codec(annotation)
+
+
+@functools.lru_cache(maxsize=256)
+def _codec(annotation: Any) -> Codec[Any]:
+    return Codec(annotation, "result")

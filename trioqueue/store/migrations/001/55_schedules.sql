@@ -1,0 +1,72 @@
+-- Each schedule has its own leader, among the live workers that declare it as it is stored.
+-- Leadership only saves work: what prevents a second job for a tick is `advance_schedule`.
+
+-- The latest declaration wins. A tick that is already due is kept.
+create function {schema}.declare_schedule(p_name text, p_spec text, p_next_at timestamptz)
+returns void
+language sql as $$
+    insert into {schema}.schedule as old (name, spec, next_at) values (p_name, p_spec, p_next_at)
+    on conflict (name) do update
+    set spec = p_spec, leader = null,
+        next_at = case when old.next_at <= statement_timestamp() then old.next_at else p_next_at end
+    where old.spec <> p_spec;
+$$;
+
+-- Takes the lead of those that have no leader, or a late one. Describes all that this worker
+-- declares: `abandoned` ones must be declared again, and ticks before `up_since` were missed.
+create function {schema}.survey_schedules(p_worker bigint) returns table (
+    name text, leads boolean, next_at timestamptz, abandoned boolean, up_since timestamptz,
+    now timestamptz
+)
+language plpgsql as $$
+#variable_conflict use_column
+declare
+    v_me {schema}.worker;
+    v_late constant timestamptz := statement_timestamp() - interval '2 seconds';
+begin
+    select * into v_me from {schema}.worker where id = p_worker and not lost;
+    update {schema}.schedule set leader = p_worker, led_since = statement_timestamp()
+    where name in (
+        select name from {schema}.schedule
+        where spec = v_me.schedules ->> name and leader is distinct from p_worker and (
+            greatest(next_at, led_since) < v_late
+            or not exists (select from {schema}.live_worker where id = leader)
+        )
+        for update skip locked
+    );
+    return query
+    select mine.name, coalesce(leader = p_worker and spec = mine.value, false), next_at,
+           not exists (select from {schema}.live_worker where schedules ->> mine.name = spec),
+           coalesce((
+               select min(steady_since) from {schema}.live_worker
+               where schedules ? mine.name and renewed_at >= v_me.steady_since
+                 and v_me.renewed_at > v_late
+           ), statement_timestamp()),
+           statement_timestamp()
+    from jsonb_each_text(v_me.schedules) as mine (name, value)
+    left join {schema}.schedule on schedule.name = mine.name collate "C";
+end $$;
+
+-- In the transaction that inserts the tick's job. False if another process has got there first.
+create function {schema}.advance_schedule(
+    p_name text, p_spec text, p_from timestamptz, p_tick timestamptz, p_to timestamptz
+) returns boolean
+language plpgsql as $$
+begin
+    -- So that a leader which freezes here does not keep the row.
+    set local idle_in_transaction_session_timeout = '10s';
+    update {schema}.schedule set next_at = p_to, last_at = p_tick
+    where name = (
+        select name from {schema}.schedule where name = p_name and spec = p_spec and next_at = p_from
+        for update skip locked
+    );
+    return found;
+end $$;
+
+create function {schema}.resign(p_worker bigint) returns void
+language sql as $$
+    update {schema}.worker set schedules = '{}' where id = p_worker;
+    update {schema}.schedule set leader = null
+    where name in (select name from {schema}.schedule where leader = p_worker for update skip locked);
+    select pg_notify('{channel}', 'resigned');
+$$;
