@@ -20,7 +20,7 @@ from benchmarks.web.orders import TABLES
 
 JOBS = 20
 SYSTEMS = ["trioqueue"]
-CLIENTS = 16
+CLIENTS = 8
 
 _STEADY_SECONDS = 0.3
 

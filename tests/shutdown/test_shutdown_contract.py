@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from support.processes import running_in, wait_until
+from support.processes import TESTS, running_in, wait_until
+from support.run_page import blocks
 
 # What a loaded machine may add to a bound.
 SLACK = 2.0
@@ -39,6 +40,14 @@ def test_cleanup_waits_for_drained_and_the_program_goes_on_after_it(start, numbe
     assert process.wait() == 0
     assert process.lines[2:] == ["own work done", *CLEANUP, "SUCCESS", "after the block"]
     assert process.log == ""
+
+
+def test_the_program_in_the_manual_finishes_its_work(start):
+    [(_, _, source)] = blocks(TESTS.parent / "docs/shutdown.md")
+    process = start(source)
+    process.expect("running")
+    assert process.stop() == 0
+    assert process.lines == ["running", "finishing"]
 
 
 def test_a_late_drained_gets_timeout(start):

@@ -14,6 +14,7 @@ from trioqueue.cli.children import Parent
 from trioqueue.cli.loading import load_app
 from trioqueue.cli.supervisor import Supervisor
 from trioqueue.model.errors import TrioqueueError
+from trioqueue.runtime.teardown import hasten_exit
 
 _LOG_FORMAT = "%(asctime)s [%(process)d] %(levelname)s %(name)s: %(message)s"
 
@@ -46,6 +47,7 @@ def command(
         # A container's first process is not sent signals that it has no handler for, so one that
         # came while the app was being imported would be lost.
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    hasten_exit()
     if parent is not None:
         sys.exit(_serve_for(Parent(parent), target, only, listen))
     app = _prepare(target, only, listen)
