@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 import trio
 import trio.testing
+from starlette.applications import Starlette
 
 from support.processes import Process, wait_until
 from support.serving import is_refused, send_get
-from trioqueue import App, ConfigurationError, ShutdownResult, StartupError, UsageError
+from trioqueue import App, ConfigurationError, Plugin, ShutdownResult, StartupError, UsageError
 
 
 async def test_each_sort_of_resource_opens_in_order_and_closes_in_reverse_where_it_opened():
@@ -45,6 +46,32 @@ async def test_each_sort_of_resource_opens_in_order_and_closes_in_reverse_where_
     assert app.shutdown.result is ShutdownResult.SUCCESS
     with pytest.raises(UsageError, match="is not open"):
         _ = first.value
+
+
+async def test_the_asgi_lifespan_is_inside_the_resources_and_those_inside_the_plugins():
+    events = []
+
+    @asynccontextmanager
+    async def noted(name):
+        events.append(f"open {name}")
+        yield
+        events.append(f"close {name}")
+
+    class Telemetry(Plugin):
+        @asynccontextmanager
+        async def lifespan(self, app):
+            async with noted("plugin"):
+                yield
+
+        def flush(self):
+            events.append("flush")
+
+    api = Starlette(lifespan=lambda _: noted("ASGI"))
+    app = App(http=api, listen_addr="127.0.0.1:0", plugins=[Telemetry()])
+    app.resource(lambda: noted("resource"))
+    async with app.running(signals=False):
+        assert events == ["open plugin", "open resource", "open ASGI"]
+    assert events[3:] == ["close ASGI", "close resource", "flush", "close plugin"]
 
 
 async def test_a_resource_must_be_a_function_that_returns_a_context_manager():

@@ -1,14 +1,18 @@
 """`trioqueue run`, alone and as a supervisor."""
 
 import os
+import shutil
 import signal
+import subprocess
+import sys
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 
 from support.apps import kind
-from support.processes import running_in, wait_until
+from support.processes import Process, running_in, wait_until
 from support.serving import fetch, is_refused, send_get
 
 WEB = """
@@ -181,3 +185,16 @@ def test_the_last_collection_is_skipped_only_if_no_finaliser_needs_it(
     assert process.lines == [f"skipped {not leaves_file_open}"]
     if leaves_file_open:
         assert (tmp_path / "forgotten").read_text() == "kept"
+
+
+def test_sigterm_during_the_import_is_not_lost_on_a_containers_first_process(reaped, tmp_path):
+    as_first = ["unshare", "--pid", "--kill-child"]
+    if not shutil.which("unshare") or subprocess.run([*as_first, "true"]).returncode:
+        pytest.skip("this account cannot make a process namespace")
+    (tmp_path / "service.py").write_text("import os, time; print(os.getpid()); time.sleep(600)")
+    command = [*as_first, sys.executable, "-m", "trioqueue", "run", "service:app"]
+    container = reaped(Process(command, cwd=tmp_path))
+    container.expect("^1$")
+    [first] = psutil.Process(container.pid).children()
+    first.terminate()
+    assert container.wait() == 143

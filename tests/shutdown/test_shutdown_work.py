@@ -36,6 +36,18 @@ def test_work_in_flight_finishes_with_its_database_and_nothing_new_starts(
         async def work(job):
             await use_database_late("job")
 
+        topic = app.topic("news", Work)
+
+        @topic.subscribe("reader")
+        async def read(message):
+            await use_database_late("message")
+
+        @app.task
+        async def publish():
+            await topic.publish(Work(1))
+            await app.shutdown.signal()
+            await topic.publish(Work(2))
+
         cooperate(app, Work(1))
         """,
         shutdown_timeout=60,
@@ -43,7 +55,7 @@ def test_work_in_flight_finishes_with_its_database_and_nothing_new_starts(
     )
     port = process.expect(r"ready (\d+)")[1]
     with closing(send_get(port)) as client:
-        process.expect("started", 2)
+        process.expect("started", 3)
         process.terminate()
         process.expect("stopping")
         wait_until(lambda: is_refused(port))
@@ -52,9 +64,9 @@ def test_work_in_flight_finishes_with_its_database_and_nothing_new_starts(
         assert (response.status, response.headers["connection"]) == (200, "close")
     assert process.wait() == 0
     after = process.lines[process.lines.index("stopping") + 1 :]
-    assert sorted(after[:-3]) == ["finished job", "finished request"]
+    assert sorted(after[:-3]) == ["finished job", "finished message", "finished request"]
     assert after[-3:] == ["close cache", "flush", "SUCCESS"]
-    assert sorted(jobs("state")) == [("available",)] * 2 + [("completed",)]
+    assert sorted(jobs("state")) == [("available",)] * 4 + [("completed",)] * 2
 
 
 OBEDIENT_HANDLERS = {
