@@ -13,7 +13,7 @@ from trioqueue.model.queues import Queue
 from trioqueue.model.schedules import PeriodicJob
 from trioqueue.model.service import Service
 from trioqueue.plugins.base import Plugin
-from trioqueue.plugins.stack import call_hook
+from trioqueue.plugins.stack import call_hook, merge
 from trioqueue.plugins.validate import Method
 from trioqueue.runtime.plan import Named, Plan
 from trioqueue.runtime.resources import Resource
@@ -104,8 +104,5 @@ def _all_plugins(app: "App") -> Iterable[Plugin]:
 def _once_a_run(app: "App", point: str) -> list[Method]:
     """The app's own, then those of its kinds: once each, however many kinds share a plugin."""
     host = app._binding.host
-    methods = list(host.plugins[point])
-    for handler in host.handlers.values():
-        known = [method.function for method in methods]
-        methods += [method for method in handler.plugins[point] if method.function not in known]
-    return methods
+    stacks = [host.plugins, *(handler.plugins for handler in host.handlers.values())]
+    return merge(stack[point] for stack in stacks)

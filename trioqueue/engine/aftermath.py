@@ -1,8 +1,9 @@
 """What follows once an outcome is stored: logs, events and `job_finalize` hooks."""
 
 import logging
-import math
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from typing import Any
 
 import trio
@@ -14,17 +15,21 @@ from trioqueue.model.job import Job
 from trioqueue.model.outcomes import RELEASED, log_failure
 from trioqueue.model.service import inside_work
 from trioqueue.model.states import FINAL_STATES, State
+from trioqueue.plugins.stack import finish_hook
 
 logger = logging.getLogger("trioqueue")
 
 # A hook that hangs must not hold up the queue for ever.
 _HOOK_SECONDS = 60.0
+_MOST_FINALIZERS = 100
 
 
 class Aftermath:
     def __init__(self, observers: Observers, on_progress: Callable[[], None]) -> None:
         # Jobs whose hooks have yet to run.
         self.backlog = 0
+        self._unfinalized: deque[tuple[Job[Any], State]] = deque()
+        self._finalizers = 0
         self._observers = observers
         self._on_progress = on_progress
         self._progress = Wakeup()
@@ -63,22 +68,31 @@ class Aftermath:
         self._finalize_soon(ended)
 
     def _finalize_soon(self, ended: Sequence[tuple[Job[Any], State]]) -> None:
-        if ended:
-            self.backlog += len(ended)
-            self._nursery.start_soon(self._finalize, ended)
+        self.backlog += len(ended)
+        self._unfinalized += ended
+        self._add_finalizer()
 
-    async def _finalize(self, ended: Sequence[tuple[Job[Any], State]]) -> None:
+    def _add_finalizer(self) -> None:
+        if self._unfinalized and self._finalizers < _MOST_FINALIZERS:
+            self._finalizers += 1
+            self._nursery.start_soon(self._finalize, name="job_finalize")
+
+    @trio.lowlevel.enable_ki_protection
+    async def _finalize(self) -> None:
         inside_work.set(True)
-        remaining = iter(ended)
-        while True:
-            # One scope serves them all, until one takes too long.
-            with trio.CancelScope() as scope:
-                for job, state in remaining:
-                    if not _HOOK_SECONDS < scope.relative_deadline < math.inf:
-                        scope.relative_deadline = _HOOK_SECONDS + 1
-                    await self._observers.finalize(job, state)
-                break
-            logger.error("job_finalize hung on job %d (%s), and was cancelled", job.id, job.kind)
-        self.backlog -= len(ended)
+        while self._unfinalized:
+            job, state = self._unfinalized.popleft()
+            try:
+                await self._observers.finalize(job, state, self._await_hook)
+            except BaseException:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                logger.exception("job_finalize failed on job %d (%s)", job.id, job.kind)
+            self.backlog -= 1
+        self._finalizers -= 1
         self._progress.set()
         self._on_progress()
+
+    async def _await_hook(self, context: Context, answer: object) -> None:
+        self._add_finalizer()  # other jobs need not wait for this one
+        with trio.fail_after(_HOOK_SECONDS):
+            await finish_hook(context, answer)

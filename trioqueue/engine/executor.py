@@ -153,7 +153,7 @@ class Executor:
     async def _serve_in_one_scope(self, lane: Lane, slot: Slot) -> None:
         cancellation = error = slot.cut = None
         try:
-            with trio.CancelScope() as slot.scope:
+            with trio.CancelScope() as slot.scope, trio.CancelScope() as slot.shelter:
                 try:
                     await self._run_jobs(lane, slot)
                 except BaseException as raised:

@@ -15,7 +15,7 @@ from trioqueue.model.messages import Published
 from trioqueue.model.options import Insert, Inserted, Options, check_key, check_options
 from trioqueue.plugins.base import InsertBatch, InsertParams
 from trioqueue.plugins.insert import run_insert
-from trioqueue.plugins.stack import Stack
+from trioqueue.plugins.stack import Stack, merge
 from trioqueue.store.callers import adapt
 from trioqueue.store.rows import EncodedJob, insert_chunks, insert_runs
 from trioqueue.store.sessions import Session
@@ -118,10 +118,8 @@ class Inserter:
         if not prepared.has_plugins:
             return await self._store(session, prepared, prepared.jobs)
 
-        everyone = self._host.plugins["insert_many"]
-        middleware = list(everyone)
-        for producer in dict.fromkeys(producer for _, producer in prepared.sources):
-            middleware += producer.plugins["insert_many"][len(everyone) :]
+        producers = dict.fromkeys(producer for _, producer in prepared.sources)
+        middleware = merge(producer.plugins["insert_many"] for producer in producers)
         stacks = [producer.plugins for _, producer in prepared.sources]
         pairs = zip(prepared.jobs, prepared.sources, strict=True)
         params = tuple(_to_params(job, args, prepared.topic) for job, (args, _) in pairs)

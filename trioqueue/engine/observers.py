@@ -3,15 +3,16 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context, copy_context
 from typing import Any, Self
 
 from trioqueue.bridge.loops import Flag
 from trioqueue.model.events import EVENT_FOR_STATE, Event, Metric
 from trioqueue.model.job import Job
 from trioqueue.model.states import State
-from trioqueue.plugins.stack import Stack, call_hook, call_plain
+from trioqueue.plugins.stack import Stack, finish_hook, merge
 from trioqueue.plugins.validate import Method
 from trioqueue.plugins.work import holds_cancellation
 
@@ -69,8 +70,7 @@ class Observers:
 
     def add(self, plugins: Stack) -> None:
         """Takes note of the app's own plugins, or of a handled kind's."""
-        known = [hook.function for hook in self._metric_hooks]
-        self._metric_hooks += tuple(h for h in plugins["on_metric"] if h.function not in known)
+        self._metric_hooks = tuple(merge([self._metric_hooks, plugins["on_metric"]]))
         self.wants_metrics = bool(self._metric_hooks)
         self.wants_final |= plugins.uses("job_finalize")
         self._has_event_hooks |= plugins.uses("on_event")
@@ -100,15 +100,23 @@ class Observers:
         event = Event(EVENT_FOR_STATE[state], job, state, error, duration)
         for stream in self._streams:
             stream._put(event)
-        _observe(self._plugins_of(job.kind)["on_event"], event)
+        _observe(self._plugins_of(job._row[1])["on_event"], event)
 
     def measure(self, name: str, value: float, queue: str | None = None) -> None:
         _observe(self._metric_hooks, Metric(name, value, queue))
 
-    async def finalize(self, job: Job[Any], state: State) -> None:
+    async def finalize(
+        self,
+        job: Job[Any],
+        state: State,
+        finish: Callable[[Context, object], Awaitable[object]] = finish_hook,
+    ) -> None:
+        """Runs the `job_finalize` hooks, under any loop. `finish` awaits the async ones."""
         for hook in self._plugins_of(job.kind)["job_finalize"]:
+            context = copy_context()
             try:
-                await call_hook(hook, job, state)
+                if (answer := context.run(hook.function, job, state)) is not None:
+                    await finish(context, answer)
             except (Exception, SystemExit, BaseExceptionGroup) as error:
                 if holds_cancellation(error):
                     raise
@@ -118,6 +126,6 @@ class Observers:
 def _observe(hooks: tuple[Method, ...], value: Event | Metric) -> None:
     for hook in hooks:
         try:
-            call_plain(hook, value)
+            copy_context().run(hook.function, value)
         except BaseException:  # plain code, so never a cancellation
             logger.exception("%s failed", hook.name)

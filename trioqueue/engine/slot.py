@@ -13,6 +13,9 @@ from trioqueue.model.job import Job
 
 _ASYNCIO_SYMPTOMS = ("no running event loop", "no current event loop", "unrecognized yield message")
 
+# The most that plugins get to deal with a handler that was cut short.
+_AFTERCARE_SECONDS = 10.0
+
 
 class Cut(enum.Enum):
     TIMEOUT = enum.auto()
@@ -22,7 +25,11 @@ class Cut(enum.Enum):
 
 
 class Slot:
-    """Its scope is kept from job to job until it is cancelled: a new one costs more than a job."""
+    """Its scopes are kept from job to job until one is cancelled: a new one costs more than a job.
+
+    A timeout cancels `scope`. Once the handler has unwound, `shelter`, which lies just inside,
+    becomes a shield, so that the plugins round the handler can still await.
+    """
 
     __slots__ = (
         "cut",
@@ -33,12 +40,14 @@ class Slot:
         "max_result_bytes",
         "result",
         "scope",
+        "shelter",
         "started_at",
         "task",
     )
 
     handler: Handler
     scope: trio.CancelScope
+    shelter: trio.CancelScope
     started_at: float
     task: trio.lowlevel.Task
 
@@ -48,34 +57,52 @@ class Slot:
         self.result: bytes | None = None
         self.cut: Cut | None = None
         self.deadline = math.inf
-        # With plugins, the handler has a scope of its own, so that they see how it ended.
+        # Stands in for `scope` when middleware has tasks that must outlive the handler.
         self.handler_scope: trio.CancelScope | None = None
 
     @property
     def is_interrupted(self) -> bool:
         return self.cut is Cut.INTERRUPT
 
+    @property
+    def is_halted(self) -> bool:
+        return self.shelter.cancel_called
+
     def cut_short(self, reason: Cut) -> None:
         if self.cut is None or (reason is Cut.CANCEL and self.cut is Cut.TIMEOUT):
             self.cut = reason
-        scope = self.handler_scope
-        if scope is None or reason is Cut.INTERRUPT:
-            scope = self.scope
-        scope.cancel()
+        if reason is Cut.INTERRUPT or self.shelter.shield:
+            self.shelter.cancel()
+        else:
+            (self.handler_scope or self.scope).cancel()
 
     def keep_result(self, result: object) -> None:
         self.result = encode_untyped(result, "the result", self.max_result_bytes)
 
     async def call_handler(self) -> None:
         """The innermost step of a plugin chain."""
-        job, cancellation = self.job, None
+        if self.task.child_nurseries and self.handler_scope is None:
+            await self._call_in_own_scope()
+            return
+        job = self.job
         assert job is not None
+        try:
+            _ = job.args  # args that no longer fit must not reach the handler
+            if (result := await self.handler.function(job)) is not None:
+                self.keep_result(result)
+        except BaseException as error:
+            if self.cut is None or not self._take_shelter():
+                raise
+            raise self._without_cancellation(error)  # noqa: B904
+        if self.cut is not None:
+            self._take_shelter()
+
+    async def _call_in_own_scope(self) -> None:
+        cancellation = None
         try:
             with trio.CancelScope() as self.handler_scope:
                 try:
-                    _ = job.args  # args that no longer fit must not reach the handler
-                    if (result := await self.handler.function(job)) is not None:
-                        self.keep_result(result)
+                    await self.call_handler()
                     return
                 except BaseException as error:
                     cancellation = error
@@ -83,6 +110,20 @@ class Slot:
         finally:
             self.handler_scope = None
         raise self.error_for_cut(cancellation)
+
+    def _take_shelter(self) -> bool:
+        if self.is_halted or not self.scope.cancel_called:
+            return False
+        self.shelter.relative_deadline = _AFTERCARE_SECONDS
+        self.shelter.shield = True
+        return True
+
+    def _without_cancellation(self, error: BaseException) -> BaseException:
+        """What `scope` would have made of `error`."""
+        if isinstance(error, BaseExceptionGroup):
+            _, others = error.split(trio.Cancelled)
+            return self.error_for_cut(error) if others is None else others
+        return self.error_for_cut(error) if isinstance(error, trio.Cancelled) else error
 
     def error_for_cut(self, cancellation: BaseException | None) -> Exception:
         if self.cut is Cut.CANCEL:

@@ -58,8 +58,10 @@ class BatchConnection(Protocol):
 
 @attrs.define
 class InsertBatch:
-    params: tuple[InsertParams, ...]
-    conn: BatchConnection
+    """The jobs of one insert. Each may be changed, but none added or dropped."""
+
+    params: tuple[InsertParams, ...] = attrs.field(on_setattr=attrs.setters.frozen)
+    conn: BatchConnection = attrs.field(on_setattr=attrs.setters.frozen)
     # After the middleware's `yield`: one for each of `params`.
     results: tuple[Inserted, ...] = ()
 

@@ -1,13 +1,17 @@
 """Plugins in their order, and how a hook is called."""
 
 import types
-from collections.abc import Awaitable, Generator, Iterable
+from collections.abc import Awaitable, Generator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from contextvars import Context, copy_context
 from typing import Any
 
 from trioqueue.model.errors import PluginError, Skip, sole_leaf
 from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.validate import MIDDLEWARE, POINTS, Method, methods_of
+
+# Stands for the context manager of a middleware that raised before it returned one.
+NO_MANAGER: Any = object()
 
 
 class Stack(dict[str, tuple[Method, ...]]):
@@ -49,17 +53,29 @@ def _methods(plugins: Iterable[Plugin], argument: str, side: frozenset[str]) -> 
     ]
 
 
-def call_plain(hook: Method, value: object) -> None:
-    copy_context().run(hook.function, value)
+def merge(groups: Iterable[Sequence[Method]]) -> list[Method]:
+    """The methods of several kinds, in order. Kinds that share a plugin do not repeat it."""
+    merged: list[Method] = []
+    for group in groups:
+        unmatched = list(merged)
+        for method in group:
+            if method in unmatched:
+                unmatched.remove(method)
+            else:
+                merged.append(method)
+    return merged
 
 
 async def call_hook(hook: Method, *args: object) -> Any:
     """Calls a `def` or an `async def` in a copy of the context, under any loop or none."""
     context = copy_context()
     answer = context.run(hook.function, *args)
-    if answer is not None and isinstance(answer, Awaitable):
-        return await _await_in(context, answer)
-    return answer
+    return None if answer is None else await finish_hook(context, answer)
+
+
+async def finish_hook(context: Context, answer: object) -> Any:
+    """The result of a hook that was called in `context`. Hot paths skip this for `None`."""
+    return await _await_in(context, answer) if isinstance(answer, Awaitable) else answer
 
 
 @types.coroutine
@@ -78,18 +94,21 @@ def _await_in(context: Context, awaitable: Awaitable[Any]) -> Generator[Any, Any
         return done.value
 
 
-def skipped_or_raise(middleware: Method, error: BaseException, manager: object) -> bool:
-    """For an error from before a middleware's `yield`: whether it is `Skip`."""
-    if isinstance(error, RuntimeError) and error.args == ("generator didn't yield",):
-        raise PluginError(
-            f"{middleware.name} ended without yielding; yield once, or raise trioqueue.Skip"
-        ) from None
-    if manager is not NO_MANAGER and not hasattr(manager, "__aenter__"):
+def is_skip(error: BaseException) -> bool:
+    return isinstance(sole_leaf(error), Skip)
+
+
+def check_misuse(middleware: Method, error: BaseException, manager: object) -> None:
+    """Names the middleware if `error` is Python's complaint about its form."""
+    if manager is not NO_MANAGER and not isinstance(manager, AbstractAsyncContextManager):
         raise PluginError(
             f"{middleware.name} returned no async context manager; make it an async def that "
             "yields once, under @contextlib.asynccontextmanager"
         ) from None
-    return isinstance(sole_leaf(error), Skip)
-
-
-NO_MANAGER: Any = object()
+    complaint = str(error) if type(error) is RuntimeError else ""
+    if complaint == "generator didn't yield":
+        raise PluginError(
+            f"{middleware.name} ended without yielding; yield once, or raise trioqueue.Skip"
+        ) from None
+    if complaint.startswith("generator didn't stop"):
+        raise PluginError(f"{middleware.name} yielded twice; yield exactly once") from error

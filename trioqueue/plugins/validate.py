@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -22,7 +22,11 @@ _OTHER_NAMES = {
     "before_work": "work_begin",
     "after_work": "work_end",
     "work_start": "work_begin",
+    "work_finish": "work_end",
+    "work_ended": "work_end",
     "insert_start": "insert_begin",
+    "insert_finish": "insert_end",
+    "insert_ended": "insert_end",
 }
 
 
@@ -45,6 +49,7 @@ def methods_of(plugin: object) -> list[Method]:
             "trioqueue.Plugin, or wrap functions as in trioqueue.plugin(work_begin=...)"
         )
     _check_spelling(plugin)
+    _check_routes(plugin)
     methods = [_method(plugin, point) for point in POINTS if _overrides(plugin, point)]
     for method in methods:
         _check_form(method)
@@ -71,17 +76,28 @@ def _check_spelling(plugin: Plugin) -> None:
     for name, _ in inspect.getmembers(type(plugin), inspect.isfunction):
         if name not in POINTS and not name.startswith("_"):
             meant = _likely_meant(name)
-            if meant and not _overrides(plugin, meant):
+            if meant and not _overrides(plugin, meant) and not _calls_itself(plugin, name):
                 raise PluginError(
                     f"{type(plugin).__name__}.{name} would never be called: did you mean "
                     f"{meant}? If it is a helper, name it _{name}"
                 )
 
 
+def _calls_itself(plugin: Plugin, name: str) -> bool:
+    """Whether another of the plugin's methods uses `name`, which makes it a helper."""
+    return any(
+        name in getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ())
+        for other, function in inspect.getmembers(type(plugin), inspect.isfunction)
+        if other != name
+    )
+
+
 def _likely_meant(name: str) -> str | None:
     """Only a slip of a letter or two, or the words swapped: a helper may well have a like name."""
     if name in _OTHER_NAMES:
         return _OTHER_NAMES[name]
+    if name.removeprefix("on_") in POINTS and "_" in name.removeprefix("on_"):
+        return name.removeprefix("on_")
     letters = name.lower().replace("_", "")
     for point in POINTS:
         target = point.replace("_", "")
@@ -89,10 +105,21 @@ def _likely_meant(name: str) -> str | None:
             return point
         matcher = difflib.SequenceMatcher(None, letters, target)
         slips = max(len(letters), len(target)) - sum(m.size for m in matcher.get_matching_blocks())
-        # One letter turns a short name into another word: worker, fork, flash.
-        if len(target) > 5 and slips <= 1:
+        # A new letter turns a short name into another word: works, fork, flash.
+        if slips <= 1 and (len(target) > 5 or set(letters) <= set(target)):
             return point
     return None
+
+
+def _check_routes(plugin: Plugin) -> None:
+    routes = plugin.routes
+    if not isinstance(routes, Mapping) or not all(
+        isinstance(path, str) and path.startswith("/") and callable(app)
+        for path, app in routes.items()
+    ):
+        raise PluginError(
+            f'{type(plugin).__name__}.routes must map paths to ASGI apps, as in {{"/stats": app}}'
+        )
 
 
 def _check_form(method: Method) -> None:
@@ -118,14 +145,19 @@ def _check_form(method: Method) -> None:
 
 def _check_signature(method: Method) -> None:
     _, *wanted = inspect.signature(vars(Plugin)[method.point]).parameters
+    expected = f"{method.name} must take ({', '.join(wanted)}), after self if it is a method"
     try:
         signature = inspect.signature(method.function)
-    except ValueError:  # a built-in that publishes none
-        return
+    except ValueError:
+        if inspect.ismethod(method.function):
+            raise PluginError(f"{expected}, but does not take self") from None
+        return  # a built-in that publishes none
+    taken = list(signature.parameters)
     try:
         signature.bind(*wanted)
     except TypeError:
-        raise PluginError(
-            f"{method.name} must take ({', '.join(wanted)}), after self if it is a method, but "
-            f"takes ({', '.join(signature.parameters)})"
-        ) from None
+        fits = False
+    else:
+        fits = taken == wanted or sorted(taken) != sorted(wanted)
+    if not fits:
+        raise PluginError(f"{expected}, but takes ({', '.join(taken)})")

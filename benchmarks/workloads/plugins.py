@@ -1,0 +1,116 @@
+"""The backlog again, under each set of plugins in turn, as a share of the rate with none."""
+
+import itertools
+import time
+from contextlib import asynccontextmanager
+
+import trio
+
+import trioqueue
+from benchmarks.roles import BATCH
+
+JOBS = 50_000
+SYSTEMS = ["trioqueue"]
+
+
+class Unused(trioqueue.Plugin):
+    """Overrides nothing."""
+
+
+class MiddlewareAndTwoHooks(trioqueue.Plugin):
+    @asynccontextmanager
+    async def work(self, job):
+        yield
+
+    def work_begin(self, job):
+        pass
+
+    def work_end(self, job, error):
+        pass
+
+
+def logging():
+    from trioqueue.integrations.logging import Logging
+
+    return Logging()
+
+
+def prometheus():
+    from trioqueue.integrations.prometheus import Prometheus
+
+    return Prometheus(path=None)
+
+
+def opentelemetry(sampled):
+    """With the SDK, but no exporter, whose cost is not the plugin's."""
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+    from opentelemetry.sdk.trace import TracerProvider, sampling
+
+    from trioqueue.integrations.otel import OpenTelemetry
+
+    return OpenTelemetry(
+        tracer_provider=TracerProvider(sampling.ParentBasedTraceIdRatio(sampled)),
+        meter_provider=MeterProvider([InMemoryMetricReader()]),
+    )
+
+
+PLUGINS = {
+    "no plugin": None,
+    "an unused plugin": Unused,
+    "middleware and two hooks": MiddlewareAndTwoHooks,
+    "Logging": logging,
+    "Prometheus": prometheus,
+    "OpenTelemetry, no span sampled": lambda: opentelemetry(0),
+    "OpenTelemetry, every span": lambda: opentelemetry(1),
+}
+
+
+def measure(trial, jobs):
+    rates = {}
+    for name in PLUGINS:
+        # It is several times slower, and would take up most of the run.
+        count = max(jobs // 5, 1) if name.startswith("OpenTelemetry") else jobs
+        trial.call(insert, name, count)
+        trial.analyse()
+        with trial.spawn(work, name, count) as worker:
+            worker.wait_until_ready()
+            start = time.perf_counter()
+            worker.start()
+            worker.receive()
+            rates[name] = count / (trial.wait_until_finished() - start)
+        trial.verify(completed=count)
+        trial.call(reinstall)
+    plain = rates.pop("no plugin")
+    return {"jobs/s, no plugin": plain} | {
+        f"% with {name}": 100 * rate / plain for name, rate in rates.items()
+    }
+
+
+def make_app(url, name):
+    return trioqueue.App(url, plugins=[make()] if (make := PLUGINS[name]) else [])
+
+
+async def reinstall(system, url, parent):
+    async with trioqueue.App(url).connect() as app, app.connection() as conn:
+        await conn.execute("drop schema trioqueue cascade")
+    await system.install(url)
+
+
+async def insert(system, url, parent, name, jobs):
+    async with make_app(url, name).connect() as app:
+        for first in range(0, jobs, BATCH):
+            await app.insert_many(map(system.Noop, range(first, min(first + BATCH, jobs))))
+
+
+async def work(system, url, parent, name, jobs):
+    app, calls = make_app(url, name), itertools.count(1)
+
+    @app.handler(system.Noop)
+    async def noop(job):
+        if next(calls) == jobs:
+            parent.send(None)
+
+    parent.wait_for_start()
+    async with app.running():
+        await trio.sleep_forever()

@@ -1,0 +1,48 @@
+"""What the tests of plugins share."""
+
+from contextlib import asynccontextmanager
+
+import trioqueue
+
+
+def handle(app, kind, handler=None, **options):
+    async def nothing(job):
+        pass
+
+    app.handler(kind, **options)(handler or nothing)
+
+
+class Tracing(trioqueue.Plugin):
+    """Appends each call that it gets to `calls`."""
+
+    def __init__(self, name, calls):
+        self.note = lambda what: calls.append(f"{name}:{what}")
+
+    @asynccontextmanager
+    async def _around(self, what):
+        self.note(f"{what}(")
+        try:
+            yield
+        finally:
+            self.note(f"{what})")
+
+    def insert_many(self, batch):
+        return self._around("insert")
+
+    def insert_begin(self, params):
+        self.note("insert_begin")
+
+    async def insert_end(self, result):
+        self.note("insert_end")
+
+    def work(self, job):
+        return self._around("work")
+
+    async def work_begin(self, job):
+        self.note("work_begin")
+
+    def work_end(self, job, error):
+        self.note("work_end")
+
+    def job_finalize(self, job, state):
+        self.note("job_finalize")
