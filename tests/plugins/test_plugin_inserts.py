@@ -86,7 +86,9 @@ async def test_metadata_that_is_equal_but_not_the_same_stays_apart(make_app):
 async def test_a_bad_change_is_refused_by_name(make_app, field, value):
     spoiling = plugin(insert_begin=lambda params: setattr(params, field, value))
     async with make_app(plugins=[spoiling]).connect() as app:
-        with pytest.raises(trioqueue.InvalidJob, match=f"after the insert plugins of work.*{field}"):
+        with pytest.raises(
+            trioqueue.InvalidJob, match=f"after the insert plugins of work.*{field}"
+        ):
             await app.insert(Work())
         assert await app.jobs.count() == 0
 

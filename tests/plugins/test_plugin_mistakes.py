@@ -52,7 +52,17 @@ def test_a_misspelt_method_is_named_with_what_was_meant(typo, meant):
 
 @pytest.mark.parametrize(
     "name",
-    ["worker", "works", "fork", "flash", "flush_all", "insert_one", "work_count", "on_error", "end"],
+    [
+        "worker",
+        "works",
+        "fork",
+        "flash",
+        "flush_all",
+        "insert_one",
+        "work_count",
+        "on_error",
+        "end",
+    ],
 )
 def test_a_public_helper_is_not_taken_for_a_typo(name):
     helper = mine(**{name: lambda self: "helped"})

@@ -22,7 +22,7 @@ async def work_one(make_app, plugins, handler=None, *, runner=None, **options):
         return await finish(app, Kind())
 
 
-async def hang(job):
+async def hang(job, error=None):
     await trio.sleep_forever()
 
 
@@ -286,14 +286,17 @@ async def test_a_handler_that_returns_late_completes_and_its_hooks_can_await(mak
             await trio.sleep_forever()
         return "late"
 
-    hook = plugin(work_end=lambda job, error: trio.sleep(0.001))
+    async def work_end(job, error):
+        await trio.sleep(0.001)
+
+    hook = plugin(work_end=work_end)
     assert (await work_one(make_app, [hook], stubborn, timeout=0.05)).result == "late"
 
 
 @pytest.mark.parametrize("point", ["work_begin", "work_end"])
 @pytest.mark.parametrize("handler", [None, hang])
 async def test_the_timeout_also_ends_a_hook_that_hangs(make_app, point, handler):
-    hook = plugin(**{point: lambda *_: trio.sleep_forever()})
+    hook = plugin(**{point: hang})
     job = await work_one(make_app, [suppressing, hook], handler, timeout=0.05)
     assert "TooSlowError" in job.errors[0].error
 

@@ -1,19 +1,18 @@
 """The insert pipeline, for every producer. Nothing reaches the database until all is checked."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import attrs
 from msgspec.structs import replace
 
 from trioqueue.engine.host import JobHost
-from trioqueue.model.checks import check_name
-from trioqueue.model.codec import check_encoded, from_json
+from trioqueue.engine.params import from_params, to_params
+from trioqueue.model.codec import from_json
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.kinds import Kind, kind_of
 from trioqueue.model.messages import Published
 from trioqueue.model.options import Insert, Inserted, Options, check_key, check_options
-from trioqueue.plugins.base import InsertBatch, InsertParams
+from trioqueue.plugins.base import InsertBatch
 from trioqueue.plugins.insert import run_insert
 from trioqueue.plugins.stack import Stack, merge
 from trioqueue.store.callers import adapt
@@ -122,12 +121,11 @@ class Inserter:
         middleware = merge(producer.plugins["insert_many"] for producer in producers)
         stacks = [producer.plugins for _, producer in prepared.sources]
         pairs = zip(prepared.jobs, prepared.sources, strict=True)
-        params = tuple(_to_params(job, args, prepared.topic) for job, (args, _) in pairs)
+        params = tuple(to_params(job, args, prepared.topic) for job, (args, _) in pairs)
         batch = InsertBatch(params, session)
 
         async def store() -> list[Inserted]:
-            pairs = zip(params, prepared.jobs, strict=True)
-            jobs = [self._from_params(*pair) for pair in pairs]
+            jobs = from_params(params, prepared.jobs, self._max_bytes)
             return await self._store(session, prepared, jobs)
 
         # With nothing to follow the insert, there is nothing to undo.
@@ -158,53 +156,6 @@ class Inserter:
             return [Inserted(abs(id), id < 0) for id in from_json(ids)]
         [(ids,)] = await session.execute(sql["insert_jobs"], [runs])
         return [Inserted(id) for id in from_json(ids)]
-
-    def _from_params(self, params: InsertParams, before: EncodedJob) -> EncodedJob:
-        """Checks whatever the plugins changed."""
-        options, encoded, key, unique_key = before
-        if params == (untouched := _to_params(before, params.args, params.topic)):
-            return before
-        try:
-            if params.encoded_args is not encoded:
-                encoded = check_encoded(params.encoded_args, "encoded_args", self._max_bytes)
-            changed = _changed_options(params, untouched)
-            key = changed.pop("key", key)
-            return replace(options, **changed), encoded, key, unique_key
-        except InvalidJob as error:
-            raise InvalidJob(f"after the insert plugins of {options.kind}: {error}") from None
-
-
-_CHANGEABLE = ("queue", "priority", "max_attempts", "tags", "metadata", "key", "delay", "run_at")
-_CLEARABLE = frozenset({"key", "delay", "run_at"})
-
-
-def _changed_options(params: InsertParams, untouched: InsertParams) -> dict[str, Any]:
-    changed = {
-        name: value
-        for name in _CHANGEABLE
-        if (value := getattr(params, name)) != getattr(untouched, name)
-    }
-    cleared = {name: None for name in _CLEARABLE & changed.keys() if changed[name] is None}
-    kind = check_name(params.kind, "kind", InvalidJob)
-    return {"kind": kind} | cleared | check_options(changed)
-
-
-def _to_params(job: EncodedJob, args: object, topic: str | None) -> InsertParams:
-    options, encoded, key, _ = job
-    return InsertParams(
-        kind=options.kind,
-        encoded_args=encoded,
-        queue=options.queue,
-        priority=options.priority,
-        max_attempts=options.max_attempts,
-        delay=options.delay,
-        run_at=options.run_at,
-        tags=list(options.tags or ()),
-        metadata=from_json(options.metadata) if options.metadata else {},
-        key=key,
-        topic=topic,
-        args=args,
-    )
 
 
 def _kind_of(args: object) -> Kind:

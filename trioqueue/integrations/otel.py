@@ -12,6 +12,7 @@ import trio
 from trioqueue import CancelJob, InsertBatch, InsertParams, Job, Metric, Plugin, Snooze
 from trioqueue.bridge.loops import in_thread
 from trioqueue.model.errors import sole_leaf
+from trioqueue.plugins.work import holds_cancellation
 
 try:
     from opentelemetry import context, metrics, propagate, trace
@@ -150,7 +151,8 @@ class OpenTelemetry(Plugin):
                 parent = trace.set_span_in_context(trace.INVALID_SPAN, parent)
         attributes: Attributes = {
             **operation.attributes,
-            "messaging.message.id": str(job.id),
+            "messaging.message.id": str(job.message_id or job.id),
+            "trioqueue.job.id": job.id,
             "trioqueue.job.attempt": job.attempt,
         }
         span = self._tracer.start_span(
@@ -188,18 +190,23 @@ def _sending(batch: tuple[InsertParams, ...]) -> _Operation:
 
 
 def _processing(job: Job[Any]) -> _Operation:
-    operation = _operation("process", "process", job.queue)
-    operation.attributes["trioqueue.job.kind"] = job.kind
+    if job.message_id is None:
+        operation = _operation("process", "process", job.queue)
+        operation.attributes["trioqueue.job.kind"] = job.kind
+    else:
+        subscription, _, topic = job.kind.partition("@")
+        operation = _operation("process", "process", topic)
+        operation.attributes["messaging.destination.subscription.name"] = subscription
     return operation
 
 
 def _record(span: trace.Span, error: BaseException) -> Attributes:
     """Marks the span, and returns what the metrics add to their attributes."""
     leaf = sole_leaf(error)
-    if isinstance(leaf, Snooze | CancelJob | trio.Cancelled):
-        outcomes = {Snooze: "snoozed", CancelJob: "cancelled", trio.Cancelled: "interrupted"}
-        outcome = next(name for cls, name in outcomes.items() if isinstance(leaf, cls))
-        added: Attributes = {"trioqueue.outcome": outcome}
+    if holds_cancellation(error):
+        added: Attributes = {"trioqueue.outcome": "interrupted"}
+    elif isinstance(leaf, Snooze | CancelJob):
+        added = {"trioqueue.outcome": "snoozed" if isinstance(leaf, Snooze) else "cancelled"}
     else:
         module, name = type(leaf).__module__, type(leaf).__qualname__
         added = {"error.type": name if module == "builtins" else f"{module}.{name}"}

@@ -11,6 +11,7 @@ import attrs
 from trioqueue.model.events import Event, Metric
 from trioqueue.model.job import Job
 from trioqueue.model.options import Inserted
+from trioqueue.model.schedules import PeriodicJob
 from trioqueue.model.states import State
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Plugin:
     def job_finalize(self, job: Job[Any], state: State, /) -> Hooked:
         """After a final state is stored. Its errors are logged."""
 
-    def periodic_jobs_start(self, jobs: Sequence[Any], /) -> Hooked:
+    def periodic_jobs_start(self, jobs: Sequence[PeriodicJob], /) -> Hooked:
         """Before a newly elected leader starts inserting periodic jobs."""
 
     def on_event(self, event: Event, /) -> None:
@@ -131,7 +132,7 @@ class PluginFunctions(TypedDict, total=False):
     work_begin: Callable[[Job[Any]], Hooked]
     work_end: Callable[[Job[Any], BaseException | None], Awaitable[Verdict] | Verdict]
     job_finalize: Callable[[Job[Any], State], Hooked]
-    periodic_jobs_start: Callable[[Sequence[Any]], Hooked]
+    periodic_jobs_start: Callable[[Sequence[PeriodicJob]], Hooked]
     on_event: Callable[[Event], None]
     on_metric: Callable[[Metric], None]
     lifespan: Callable[["App"], Around]
