@@ -42,12 +42,15 @@ async def test_one_app_runs_hundreds_of_times_and_leaks_nothing():
 
 async def test_one_app_works_jobs_in_run_after_run(app, jobs):
     app.handler(Work)(lambda job: job.args.n)
+    before = set(threading.enumerate())
     for n in range(30):
         async with app.running(signals=False):
             assert (await finish(app, Work(n))).result == n
         assert app.shutdown.result is ShutdownResult.SUCCESS
     assert jobs("attempt") == [(1,)] * 30
-    wait_until(lambda: not any("trioqueue" in thread.name for thread in threading.enumerate()))
+    wait_until(
+        lambda: not any("trioqueue" in thread.name for thread in {*threading.enumerate()} - before)
+    )
 
 
 async def test_every_caller_hears_the_signal_and_gets_the_same_result():

@@ -26,6 +26,10 @@ import psutil
 PATIENCE = 30
 TESTS = Path(__file__).parent.parent
 
+# A shell ignores Ctrl+C for a job in the background, and every program would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 class _Output:
     def __init__(self, pipe):
