@@ -1,7 +1,9 @@
 """`app.sync`: the same methods, blocking. They connect on first use, in any thread or fork."""
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from trioqueue.bridge.loops import run_blocking
@@ -13,13 +15,22 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+# The test kit turns it off where a handler must not reach the service's real database.
+connects_on_demand: ContextVar[bool] = ContextVar("trioqueue.connects_on_demand", default=True)
+
+
 def blocking(
     app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]]
 ) -> Callable[P, T]:
+    takes_conn = "conn" in inspect.signature(method).parameters
+
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if kwargs.get("conn") is None:
-            app()._binding.database.keep_open()
+        face = app().sync
+        if takes_conn and "conn" not in kwargs and (conn := face._default_conn()) is not None:
+            kwargs["conn"] = conn
+        if kwargs.get("conn") is None and connects_on_demand.get():
+            return face._connected(functools.partial(method, *args, **kwargs))
         return run_blocking(method(*args, **kwargs))
 
     return call
@@ -59,3 +70,11 @@ class SyncApp:
     def close(self) -> None:
         """Close the connections now, not at exit. A later call opens them again."""
         self._app._binding.database.stop_keeping_open()
+
+    def _default_conn(self) -> object:
+        """A framework's current connection, for calls that leave `conn` out."""
+        return None
+
+    def _connected(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        self._app._binding.database.keep_open()
+        return run_blocking(call())

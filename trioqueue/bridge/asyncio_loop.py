@@ -141,6 +141,10 @@ class AsyncioLoop:
         self.host: asyncio.AbstractEventLoop | None = None
         self._link: _Link | None = None
 
+    @property
+    def current(self) -> asyncio.AbstractEventLoop | None:
+        return self.host if self._link is None else self._link.loop
+
     async def call(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
         """Await `function(*args)` as an asyncio task. Cancelling cancels that, and waits for it."""
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -159,7 +163,10 @@ class AsyncioLoop:
         if not isinstance(call.error, asyncio.CancelledError):
             raise call.error
         if call.raise_cancel is not None:
-            call.raise_cancel()
+            try:
+                call.raise_cancel()
+            except BaseException as cancelled:
+                raise cancelled from call.error  # which shows where the task was waiting
         raise UsageError("the asyncio task was cancelled, but not by its caller") from call.error
 
     async def aclose(self) -> None:

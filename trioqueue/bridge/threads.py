@@ -40,10 +40,15 @@ class ThreadCall:
         return trio.lowlevel.Abort.FAILED
 
 
+def _start_daemon(serve: Callable[[], None]) -> None:
+    threading.Thread(target=serve, name="trioqueue handler", daemon=True).start()
+
+
 class Threads:
     """Starts one for each call that finds none free; the caller bounds the calls in flight."""
 
-    def __init__(self) -> None:
+    def __init__(self, start_thread: Callable[[Callable[[], None]], None] | None = None) -> None:
+        self._start_thread = start_thread or _start_daemon
         self._to_trio = Mailbox(trio.lowlevel.current_trio_token().run_sync_soon)
         self._to_run: queue.SimpleQueue[ThreadCall | None] = queue.SimpleQueue()
         self._in_flight: set[ThreadCall] = set()
@@ -53,8 +58,7 @@ class Threads:
     async def run(self, call: ThreadCall) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
         if self._started <= len(self._in_flight):
-            name = f"trioqueue handler {self._started + 1}"
-            threading.Thread(target=self._serve, name=name, daemon=True).start()
+            self._start_thread(self._serve)
             self._started += 1
         self._in_flight.add(call)
         self._to_run.put(call)

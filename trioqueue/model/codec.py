@@ -11,14 +11,51 @@ import msgspec
 import msgspec.inspect
 
 from trioqueue.model.errors import InvalidJob
-from trioqueue.model.values import MAX_DEPTH, difference, is_pydantic, leaves, scalar_fault
+from trioqueue.model.values import (
+    MAX_DEPTH,
+    difference,
+    field_names,
+    is_pydantic,
+    leaves,
+    scalar_fault,
+)
 
 T = TypeVar("T")
 
 
+def _dump_model(model: Any, only: str | None = None) -> str:
+    # By name, because a field may have one alias for reading and another for writing.
+    include = None if only is None else {only}
+    return str(
+        model.model_dump_json(include=include, by_alias=False, round_trip=True, warnings=False)
+    )
+
+
+def _encode_model(model: Any) -> msgspec.Raw:
+    try:
+        return msgspec.Raw(_dump_model(model))
+    except ValueError:
+        for name in field_names(type(model)) or ():
+            try:
+                _dump_model(model, name)
+            except ValueError as error:
+                raise TypeError(f"{type(model).__name__}.{name}: {error}") from None
+        raise
+
+
+def _decode_model(cls: Any, value: Any) -> Any:
+    try:
+        return cls.model_validate_json(to_json(value), by_name=True)
+    except ValueError as error:
+        # pydantic's own message quotes the input, and args must reach no log.
+        faults = error.errors()  # type: ignore[attr-defined]
+        reasons = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+        raise ValueError("; ".join(reasons)) from None
+
+
 def _encode_other(value: Any) -> Any:
     if is_pydantic(type(value)):
-        return msgspec.Raw(value.model_dump_json(by_alias=True, round_trip=True, warnings=False))
+        return _encode_model(value)
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, PurePath):
@@ -28,7 +65,7 @@ def _encode_other(value: Any) -> Any:
 
 def _decode_other(cls: Any, value: Any) -> Any:
     if is_pydantic(cls):
-        return cls.model_validate_json(to_json(value))
+        return _decode_model(cls, value)
     if issubclass(cls, PurePath | str) and isinstance(value, str):
         return cls(value)
     return value  # msgspec reports the mismatch, with its path

@@ -40,6 +40,7 @@ def _children(value: Any) -> Iterator[tuple[str, Any]] | None:
     if isinstance(value, list | tuple | set | frozenset):
         return ((f"[{index}]", child) for index, child in enumerate(value))
     if (names := field_names(type(value))) is not None:
+        names += getattr(value, "__pydantic_extra__", None) or ()
         return ((f".{name}", getattr(value, name, _MISSING)) for name in names)
     return None
 

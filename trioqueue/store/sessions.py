@@ -39,6 +39,9 @@ class AsyncSession:
         # A cursor of our own, because the caller's factories may be anything.
         cursor = psycopg.AsyncCursor(self.connection, row_factory=tuple_row)
         await cursor.execute(sql.encode(), params, prepare=False, binary=binary)
+        if self.connection.pgconn.pipeline_status:
+            async with self.connection.pipeline():
+                pass  # leaving it brings the answer in
         return [] if cursor.rownumber is None else await cursor.fetchall()
 
     @asynccontextmanager
@@ -63,6 +66,9 @@ class BlockingSession:
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         cursor = psycopg.Cursor(self.connection, row_factory=tuple_row)
         cursor.execute(sql.encode(), params, prepare=False, binary=binary)
+        if self.connection.pgconn.pipeline_status:
+            with self.connection.pipeline():
+                pass  # leaving it brings the answer in
         return [] if cursor.rownumber is None else cursor.fetchall()
 
     @asynccontextmanager

@@ -1,0 +1,99 @@
+"""`app.sync`, and the async methods under asyncio, on the app's own pool."""
+
+import asyncio
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import trioqueue
+from support.apps import Work, sql
+
+
+def test_it_needs_no_connect_and_has_every_method(app):
+    job = app.sync.insert(Work(1))
+    app.sync.queues.pause("default")
+    assert app.sync.jobs.get(job.id).args == {"n": 1}
+    with pytest.raises(TimeoutError):
+        app.sync.jobs.wait(job.id, 0.01)
+    assert app.sync.jobs.cancel(job.id).state == app.sync.jobs.wait(job.id).state == "cancelled"
+    for name in ("jobs", "queues"):
+        public = {method for method in dir(getattr(app, name)) if not method.startswith("_")}
+        assert public == set(vars(getattr(app.sync, name)))
+
+
+def test_many_threads_share_a_small_pool(make_app, database_url, schema):
+    app = make_app(f"{database_url}&application_name={schema}", pool_size=3)
+    with ThreadPoolExecutor(12) as threads:
+        ids = {job.id for job in threads.map(app.sync.insert, map(Work, range(300)))}
+    assert len(ids) == app.sync.jobs.count() == 300
+    count = "select count(*) from pg_stat_activity where application_name = %s"
+    assert sql(database_url, count, [schema])[0][0] <= 3
+
+
+def test_a_connection_that_the_server_closed_is_replaced(make_app, database_url, schema):
+    app = make_app(f"{database_url}&application_name={schema}")
+    app.sync.insert(Work())
+    end = "select pg_terminate_backend(pid, 9000) from pg_stat_activity where application_name = %s"
+    assert sql(database_url, end, [schema]) == [(True,)]
+    app.sync.insert(Work())
+    assert app.sync.jobs.count() == 2
+
+
+def test_forks_and_their_parent_never_share_a_connection(database_url, schema):
+    program = """
+        import os, sys, attrs, trioqueue
+
+        Work = trioqueue.job("work")(attrs.make_class("Work", {"n": attrs.field(type=int)}))
+        app = trioqueue.App(sys.argv[1], schema=sys.argv[2])
+
+        def insert_and_read_back():
+            for _ in range(50):
+                job = app.sync.insert(Work(os.getpid()))
+                assert app.sync.jobs.get(job.id).args == {"n": os.getpid()}
+
+        insert_and_read_back()
+        for _ in range(3):
+            if os.fork() == 0:
+                insert_and_read_back()
+                sys.exit()  # through atexit, as gunicorn's workers go
+        insert_and_read_back()
+        assert [os.wait()[1] for _ in range(3)] == [0] * 3
+        print(app.sync.jobs.count())
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program), database_url, schema]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("250\n", "")
+
+
+def test_a_plugin_that_awaits_a_loop_is_explained(make_app):
+    async def insert_begin(params):
+        await asyncio.sleep(0)
+
+    app = make_app(plugins=[trioqueue.plugin(insert_begin=insert_begin)])
+    with pytest.raises(trioqueue.UsageError, match="cannot await an event loop"):
+        app.sync.insert(Work())
+    assert app.sync.jobs.count() == 0
+
+
+def test_asyncio_tasks_share_a_small_pool_and_cancelled_ones_leak_nothing(make_app):
+    app = make_app(pool_size=2, pool_timeout=20)
+
+    async def main():
+        async with app.connect():
+            for steps in range(12):
+                doomed = [asyncio.create_task(app.insert(Work(), queue="q")) for _ in range(4)]
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                for task in doomed:
+                    task.cancel()
+                await asyncio.wait(doomed)
+            jobs = await asyncio.gather(*(app.insert(Work(n)) for n in range(50)))
+            assert [(await app.jobs.get(job.id)).args["n"] for job in jobs] == list(range(50))
+            async with app.connection(), app.connection():
+                pass
+
+    asyncio.run(main())
+    asyncio.run(main())
