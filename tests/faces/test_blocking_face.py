@@ -19,7 +19,7 @@ def test_it_needs_no_connect_and_has_every_method(app):
     with pytest.raises(TimeoutError):
         app.sync.jobs.wait(job.id, 0.01)
     assert app.sync.jobs.cancel(job.id).state == app.sync.jobs.wait(job.id).state == "cancelled"
-    for name in ("jobs", "queues"):
+    for name in ("jobs", "queues", "topics", "schedules"):
         public = {method for method in dir(getattr(app, name)) if not method.startswith("_")}
         assert public == set(vars(getattr(app.sync, name)))
 

@@ -49,6 +49,9 @@ class SyncJobs:
         self.cancel_many = blocking(this, jobs.cancel_many)
         self.retry_many = blocking(this, jobs.retry_many)
         self.delete_many = blocking(this, jobs.delete_many)
+        self.steps = blocking(this, jobs.steps)
+        self.dependencies = blocking(this, jobs.dependencies)
+        self.dependants = blocking(this, jobs.dependants)
 
 
 class SyncQueues:
@@ -59,6 +62,23 @@ class SyncQueues:
         self.stats = blocking(this, queues.stats)
 
 
+class SyncTopics:
+    def __init__(self, app: "App") -> None:
+        topics, this = app.topics, lambda: app
+        self.subscriptions = blocking(this, topics.subscriptions)
+        self.unsubscribe = blocking(this, topics.unsubscribe)
+        self.dead_letters = blocking(this, topics.dead_letters)
+        self.replay = blocking(this, topics.replay)
+
+
+class SyncSchedules:
+    def __init__(self, app: "App") -> None:
+        schedules, this = app.schedules, lambda: app
+        self.list = blocking(this, schedules.list)
+        self.remove = blocking(this, schedules.remove)
+        self.fire = blocking(this, schedules.fire)
+
+
 class SyncApp:
     def __init__(self, app: "App") -> None:
         self._app = app
@@ -66,6 +86,8 @@ class SyncApp:
         self.insert_many = blocking(lambda: app, app.insert_many)
         self.jobs = SyncJobs(app)
         self.queues = SyncQueues(app)
+        self.topics = SyncTopics(app)
+        self.schedules = SyncSchedules(app)
 
     def close(self) -> None:
         """Close the connections now, not at exit. A later call opens them again."""
