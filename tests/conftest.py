@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 import trioqueue
+from support.fleet import Fleet
 from support.postgres import TEST_SETTINGS, PrivatePostgres
 from support.proxy import Proxy
 from trioqueue.store.embedded import start_embedded
@@ -71,6 +72,12 @@ def make_app(database_url, schema):
 @pytest.fixture
 def app(make_app):
     return make_app()
+
+
+@pytest.fixture
+def fleet(database_url, schema):
+    with Fleet(database_url, schema) as fleet:
+        yield fleet
 
 
 @pytest.fixture
