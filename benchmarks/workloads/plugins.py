@@ -9,7 +9,7 @@ import trio
 import trioqueue
 from benchmarks.roles import BATCH
 
-JOBS = 50_000
+JOBS = 100_000
 SYSTEMS = ["trioqueue"]
 
 
@@ -67,7 +67,7 @@ PLUGINS = {
 
 
 def measure(trial, jobs):
-    rates = {}
+    rates, costs = {}, {}
     for name in PLUGINS:
         # It is several times slower, and would take up most of the run.
         count = max(jobs // 5, 1) if name.startswith("OpenTelemetry") else jobs
@@ -77,14 +77,13 @@ def measure(trial, jobs):
             worker.wait_until_ready()
             start = time.perf_counter()
             worker.start()
-            worker.receive()
+            costs[f"worker CPU µs/job, {name}"] = worker.receive() / count * 1e6
             rates[name] = count / (trial.wait_until_finished() - start)
         trial.verify(completed=count)
         trial.call(reinstall)
     plain = rates.pop("no plugin")
-    return {"jobs/s, no plugin": plain} | {
-        f"% with {name}": 100 * rate / plain for name, rate in rates.items()
-    }
+    shares = {f"% with {name}": 100 * rate / plain for name, rate in rates.items()}
+    return {"jobs/s, no plugin": plain} | shares | costs
 
 
 def make_app(url, name):
@@ -109,8 +108,9 @@ async def work(system, url, parent, name, jobs):
     @app.handler(system.Noop)
     async def noop(job):
         if next(calls) == jobs:
-            parent.send(None)
+            parent.send(time.process_time() - started)
 
     parent.wait_for_start()
+    started = time.process_time()
     async with app.running():
         await trio.sleep_forever()

@@ -120,5 +120,4 @@ def test_a_collector_that_never_answers_cannot_hold_the_exit(start):
         assert service.stop() == 1
         assert "drained TIMEOUT" in service.lines
         assert "OpenTelemetry.flush" in service.log
-        # It ended by itself: the forced exit, 2 s after the grace, leaves a dump of the threads.
-        assert "most recent call first" not in service.log
+        assert "forcing exit" not in service.log

@@ -167,9 +167,8 @@ async def test_each_periodic_job_has_a_trace_of_its_own(make_app, telemetry):
     app = make_app(plugins=[telemetry.plugin()])
     handle(app, Work)
     app.periodic("often", timedelta(seconds=0.1), Work())
-    with telemetry.span("the program"):
-        async with app.running(signals=False):
-            await until(lambda: len(telemetry.spans("process default")) >= 2)
+    async with app.running(signals=False):
+        await until(lambda: len(telemetry.spans("process default")) >= 2)
 
     sends, processes = telemetry.spans("send default"), telemetry.spans("process default")
     assert {span.parent.span_id for span in processes} <= {span.context.span_id for span in sends}

@@ -93,15 +93,19 @@ async def test_labels_stay_bounded_and_nothing_goes_uncounted(make_app):
 async def test_a_scrape_answers_while_the_database_does_not(make_app, proxy):
     app = make_app(proxy.url, plugins=[Prometheus()], listen_addr=LOCAL)
     async with app.running(signals=False):
-        with proxy.outage():
-            assert (await scrape(app))["trioqueue_database_up",] == 0
+        proxy.freeze()
+        assert (await scrape(app))["trioqueue_database_up",] == 0
+        proxy.thaw()
+        assert (await scrape(app))["trioqueue_database_up",] == 1
 
 
 def test_processes_that_share_a_port_label_their_own_metrics(tmp_path, database_url, schema):
     (tmp_path / "service.py").write_text(
         "import trioqueue\n"
         "from trioqueue.integrations.prometheus import Prometheus\n"
-        "app = trioqueue.App(plugins=[Prometheus()], queues={'mail': trioqueue.Queue()})\n"
+        "from support.apps import kind\n"
+        "app = trioqueue.App(plugins=[Prometheus()])\n"
+        "app.handler(kind(queue='mail'))(lambda job: None)\n"
     )
     command = f"-m trioqueue run service:app --processes 2 --listen {LOCAL}".split()
     settings = {"TRIOQUEUE_DATABASE_URL": database_url, "TRIOQUEUE_SCHEMA": schema}
