@@ -220,8 +220,9 @@ def without_a_loop(coroutine):
         (asyncio.run, on_own_connections),
         (asyncio.run, in_a_transaction),
         (without_a_loop, blocking),
+        (without_a_loop, blocking_in_a_transaction),
     ],
-    ids=["trio", "trio conn", "asyncio", "asyncio conn", "sync"],
+    ids=["trio", "trio conn", "asyncio", "asyncio conn", "sync", "sync conn"],
 )
 def test_an_error_undoes_the_insert_and_the_plugins_writes_for_every_producer(
     make_app, database_url, audit, run, produce
