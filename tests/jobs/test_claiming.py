@@ -129,10 +129,11 @@ async def test_stale_statistics_change_neither_the_claim_nor_its_plan(
     make_app, database_url, schema
 ):
     app = make_app(queues={"default": trioqueue.Queue(7)})
-    proceed = trio.Event()
+    proceed, started = trio.Event(), trio.Event()
 
     @app.handler(Work)
     async def work(job):
+        started.set()
         await proceed.wait()
 
     async with app.connect():
@@ -141,7 +142,9 @@ async def test_stale_statistics_change_neither_the_claim_nor_its_plan(
         sql(database_url, f"analyze {schema}.job")
         inserted = await app.insert_many([Work()] * 100_000)
         async with app.running(signals=False):
-            await running_count(app, 7)
+            await started.wait()
+            first = [await app.jobs.get(id) for id in range(1, 11)]
+            assert [job.state for job in first] == ["running"] * 7 + ["available"] * 3
             proceed.set()
             await finish_all(app, inserted[10_000:10_001])
     scanned = f"select seq_tup_read from pg_stat_user_tables where relid = '{schema}.job'::regclass"

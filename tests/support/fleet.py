@@ -157,7 +157,7 @@ def _main(queue, subscriptions, every, skew, settings):
         import time_machine
 
         time_machine.travel(time.time() + skew).start()
-    queue = queue and eval(queue, vars(trioqueue))
+    queue = queue and eval(queue, {"Queue": trioqueue.Queue, "Rate": trioqueue.Rate})
     app = trioqueue.App(queues={"default": queue} if queue else {}, **settings)
     app.handler(Task)(_work)
     notes = app.topic("notes", Note, key="key")

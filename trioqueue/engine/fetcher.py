@@ -44,7 +44,6 @@ class Fetcher:
         thread_room: ThreadRoom,
         wakeup: Wakeup,
     ) -> None:
-        # The queue that last had the free threads stands last.
         self._intakes = {intake.lane.name: intake for intake in intakes}
         self._link = link
         self._host = host
@@ -105,7 +104,7 @@ class Fetcher:
         """What to ask for now, and when to think again if that is nothing."""
         requests, wake_at = {}, math.inf
         threads = self._thread_room.wanted(now)
-        for intake in tuple(self._intakes.values()):
+        for intake in self._intakes.values():
             lane = intake.lane
             is_behind = self._recorder.is_behind(lane.concurrency + 2 * lane.most_ahead)
             if is_behind or (request := intake.request(now, threads)) is None:
@@ -114,9 +113,10 @@ class Fetcher:
                     wake_at = min(wake_at, now + _LONGEST_SLEEP_WHEN_FULL)
                 continue
             requests[intake] = request
-            if threads and intake.thread_kinds:
-                threads = 0
-                self._intakes[lane.name] = self._intakes.pop(lane.name)
+        if threads and requests:
+            # Queues take turns at having the first pick of the threads.
+            first = next(iter(requests)).lane.name
+            self._intakes[first] = self._intakes.pop(first)
         return requests, wake_at
 
     async def _claim(self, requests: dict[Intake, Request], began: float) -> None:

@@ -1,24 +1,26 @@
 """What to ask the database for, for one lane."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from trioqueue.engine.cursor import Cursor, QueueReport
 from trioqueue.engine.lane import Lane
+from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.model.job import Row
 
 Request = dict[str, object]
 
 
 class Intake:
-    def __init__(self, lane: Lane, kinds: Sequence[str], thread_kinds: Collection[str]) -> None:
+    def __init__(self, lane: Lane, kinds: Sequence[str], thread_room: ThreadRoom) -> None:
+        self._thread_room = thread_room
         self.lane = lane
         self.is_limited = False
-        self.thread_kinds = [kind for kind in kinds if kind in thread_kinds]
-        self._loop_kinds = [kind for kind in kinds if kind not in thread_kinds]
+        self._thread_kinds = [kind for kind in kinds if kind in thread_room.kinds]
+        self._loop_kinds = [kind for kind in kinds if kind not in thread_room.kinds]
         self._for_all = self._asking = Cursor(list(kinds))
         # While every thread is taken, the other kinds go on by a cursor of their own.
-        self._for_loop = Cursor(self._loop_kinds) if self.thread_kinds else self._for_all
+        self._for_loop = Cursor(self._loop_kinds) if self._thread_kinds else self._for_all
         # Under a rate, starts count as late as they could be until the database hears of them.
         self._owes_word_of_starts = False
 
@@ -37,8 +39,8 @@ class Intake:
     def request(self, now: float, threads: int) -> Request | None:
         lane, cursor = self.lane, self._cursor(threads)
         wanted = lane.wanted(now) if cursor.look_at <= now else 0
-        if not self._loop_kinds:
-            wanted = min(wanted, threads)
+        if self._thread_kinds and cursor is self._for_all and not threads:
+            wanted = 0
         all_started = not lane.buffer
         if not wanted and not (self._owes_word_of_starts and all_started):
             return None
@@ -47,7 +49,7 @@ class Intake:
             "queue": lane.name,
             "wanted": wanted,
             "free": lane.free,
-            "thread_kinds": self.thread_kinds or None,
+            "thread_kinds": self._thread_kinds or None,
             "threads": threads,
             "all_started": all_started,
         }
@@ -66,4 +68,5 @@ class Intake:
         self.look_at(retry_at)
 
     def _cursor(self, threads: int) -> Cursor:
-        return self._for_all if threads or not self._loop_kinds else self._for_loop
+        overtakes = self._loop_kinds and not threads and self._thread_room.is_full
+        return self._for_loop if overtakes else self._for_all

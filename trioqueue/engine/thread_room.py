@@ -15,6 +15,10 @@ class ThreadRoom:
         self._busy = 0
         self._pace = Pace()
 
+    @property
+    def is_full(self) -> bool:
+        return self._busy == self._size
+
     def wanted(self, now: float) -> int:
         """How many jobs of these kinds to claim now."""
         if not self.kinds or not self._lanes:
@@ -27,14 +31,14 @@ class ThreadRoom:
 
     def take(self, lane: Lane) -> bool:
         """For a job that has just left `lane`'s buffer."""
-        if self._busy == self._size:
+        if self.is_full:
             return False
         self._busy += 1
         # Slots that found every thread taken may have work now.
         with suppress(IndexError):
             if lane.buffer[0].kind not in self.kinds:
                 lane.parked.unpark_all()
-            elif self._busy < self._size:
+            elif not self.is_full:
                 lane.parked.unpark()
         return True
 

@@ -79,7 +79,7 @@ class Worker:
         self._lease = Lease(lease_link, settings.lease, handles, specs, handback, self)
         self._scheduler = Scheduler(host, duties.schedules, link("scheduling"), self._lease)
         self._fetcher: Fetcher = Fetcher(
-            intakes=[Intake(lane, handles[lane.name], thread_kinds) for lane in lanes],
+            intakes=[Intake(lane, handles[lane.name], thread_room) for lane in lanes],
             link=self._fetch_link,
             host=host,
             lease=self._lease,

@@ -1,7 +1,7 @@
 """When a schedule ticks. Free of I/O and clocks."""
 
 import zoneinfo
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
@@ -58,13 +58,35 @@ class Cron:
         return f"{self.expression} in {self.zone.key}"
 
     def after(self, moment: datetime) -> datetime:
-        # From within a repeated hour, the first match may be one that has already passed.
-        return next(tick for tick in self._from(moment) if tick > moment)
+        # cronsim gets wall-clock times only: its own steps go astray where clocks move by half an
+        # hour. If clocks are about to go back, earlier wall times are still to come.
+        starts = [
+            self._wall(moment + ahead) - ahead for ahead in (timedelta(0), timedelta(hours=3))
+        ]
+        later: list[datetime] = []
+        for wall in CronSim(self.expression, min(starts)):
+            instants = self._instants(wall)
+            later += [instant for instant in instants if instant > moment]
+            if instants and instants[0] > moment:
+                return min(later)
+        raise CronSimError("it never matches")
 
-    def _from(self, moment: datetime) -> Iterator[datetime]:
-        return (
-            tick.astimezone(UTC) for tick in CronSim(self.expression, moment.astimezone(self.zone))
-        )
+    def _instants(self, wall: datetime) -> list[datetime]:
+        """A schedule with * for its minute or hour follows real time. Any other fires once."""
+        minute, hour = self.expression.split()[-5:-3]
+        if minute.startswith("*") or hour.startswith("*"):
+            return self._showing(wall)
+        while not (instants := self._showing(wall)):
+            wall = wall.replace(second=0) + timedelta(minutes=1)
+        return instants[:1]
+
+    def _showing(self, wall: datetime) -> list[datetime]:
+        """When clocks show this time: never, once or twice."""
+        instants = {wall.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
+        return sorted(at for at in instants if self._wall(at) == wall)
+
+    def _wall(self, instant: datetime) -> datetime:
+        return instant.astimezone(self.zone).replace(tzinfo=None, fold=0)
 
 
 def latest_tick(ticks: Ticks, first: datetime, until: datetime) -> datetime:
@@ -103,9 +125,9 @@ def parse_schedule(schedule: object, zone: zoneinfo.ZoneInfo) -> Ticks:
         cron = Cron(_NICKNAMES.get(words.lower(), words), zone)
         try:
             cron.after(datetime(2025, 1, 1, tzinfo=UTC))
-        except (CronSimError, StopIteration) as error:
+        except CronSimError as error:
             raise ConfigurationError(
-                f"{schedule!r} is not a valid cron string ({str(error) or 'it never matches'}); "
+                f"{schedule!r} is not a valid cron string ({error}); "
                 'write minute, hour, day, month and weekday, as in "30 2 * * MON-FRI"'
             ) from None
         return cron

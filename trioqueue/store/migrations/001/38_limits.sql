@@ -7,7 +7,7 @@ create type {schema}.claim_request as (
     wanted integer,
     -- How many of `wanted` would start at once.
     free integer,
-    -- At most `threads` jobs may be of these kinds.
+    -- At most `threads` jobs, over all of a claim's queues, may be of these kinds.
     thread_kinds text[],
     threads integer,
     -- Whether all that this worker has claimed from the queue has started, or gone back.

@@ -61,6 +61,7 @@ declare
     v_chosen tid[];
     v_found integer;
     v_bytes bigint;
+    v_threads integer;
     v_suspect tid;
     v_suspect_id bigint;
     v_more boolean;
@@ -84,8 +85,8 @@ begin
     select array_agg(ctid) filter (
                where total - size < 16 * 1024 * 1024 and threads <= p_request.threads
            ),
-           count(*), coalesce(max(total), 0)
-    into rows, v_found, v_bytes
+           count(*), coalesce(max(total), 0), least(coalesce(max(threads), 0), p_request.threads)
+    into rows, v_found, v_bytes, v_threads
     from (
         select ctid, size, sum(size) over so_far as total,
                count(*) filter (where kind = any(p_request.thread_kinds)) over so_far as threads
@@ -137,7 +138,8 @@ begin
         rows := rows || v_suspect;
     end if;
     report := report || jsonb_build_object(
-        'more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1), 'suspect', v_suspect_id
+        'more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1), 'suspect', v_suspect_id,
+        'threads', v_threads
     );
 end $$;
 
@@ -157,6 +159,7 @@ declare
     v_rated boolean;
     v_limited boolean;
     v_allowed integer;
+    v_threads_taken integer := 0;
     v_rows tid[];
     v_report jsonb;
     v_next_due timestamptz;
@@ -180,6 +183,10 @@ begin
 
         if v_queue.paused is not true then
             v_next_due := {schema}.promote(v_request.queue);
+            v_request.threads := v_request.threads - v_threads_taken;
+            if v_request.kinds = v_request.thread_kinds then
+                v_request.wanted := least(v_request.wanted, v_request.threads);
+            end if;
             v_allowed := v_request.wanted;
             if v_limited then
                 v_allowed := {schema}.allowance(v_queue, v_request, p_worker);
@@ -193,6 +200,7 @@ begin
                 select * into v_rows, v_report
                 from {schema}.pick(v_queue, v_request, v_allowed, p_take_suspect);
                 p_take_suspect := p_take_suspect and v_report -> 'suspect' = 'null';
+                v_threads_taken := v_threads_taken + (v_report -> 'threads')::integer;
             end if;
             if v_allowed < least(v_request.free, v_request.wanted)
                and coalesce(cardinality(v_rows), 0) >= v_allowed then
