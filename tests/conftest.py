@@ -1,15 +1,17 @@
 import os
 import shutil
 import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import hypothesis
 import psycopg
 import pytest
 
 import trioqueue
+from support.apps import sql
 from support.fleet import Fleet
 from support.postgres import TEST_SETTINGS, PrivatePostgres
+from support.processes import Process, free_ports, program
 from support.proxy import Proxy
 from trioqueue.store.embedded import start_embedded
 
@@ -93,3 +95,32 @@ def private_postgres(tmp_path_factory):
     with closing(PrivatePostgres(folder)) as server:
         yield server
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def reaped():
+    """Takes a process, and returns it. It is gone after the test, which shows its output."""
+    with ExitStack() as stack:
+
+        def reap(process):
+            stack.callback(print, process)
+            return stack.enter_context(process)
+
+        yield reap
+
+
+@pytest.fixture
+def redis_port(tmp_path, reaped):
+    [port] = free_ports(1)
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    reaped(Process(command, cwd=tmp_path)).expect("Ready to accept")
+    return port
+
+
+@pytest.fixture
+def own_database(database_url):
+    """The URL of an empty database, for programs that keep tables in `public`."""
+    name = f"test_{uuid.uuid4().hex[:16]}"
+    sql(database_url, f"create database {name}")
+    yield database_url.replace("/postgres?", f"/{name}?")
+    sql(database_url, f"drop database {name} with (force)")

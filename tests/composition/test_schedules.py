@@ -1,5 +1,6 @@
 import itertools
 import signal
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -211,3 +212,12 @@ async def test_a_failing_start_hook_is_tried_again_before_any_job(make_app):
     async with app.running(signals=False):
         assert set(gaps(await due_times(app, 8))) == {0.1}
     assert counts == [("often", 0)] * 2
+
+
+async def test_a_tick_sees_none_of_the_programs_context_variables(app):
+    user, seen = ContextVar("user", default=None), []
+    app.periodic("tick", 0.1, lambda tick: seen.append(user.get()))
+    user.set("the program's")
+    async with app.running(signals=False):
+        await until(lambda: seen)
+    assert seen[0] is None

@@ -1,5 +1,4 @@
 import textwrap
-from contextlib import ExitStack
 
 import pytest
 
@@ -12,18 +11,6 @@ import trio, trioqueue
 from support.apps import Work, kind
 from support.program import announced, cooperate, file_appears, say, wait_for_file, watched_app
 """
-
-
-@pytest.fixture
-def reaped():
-    """Takes a process, and returns it. It is gone after the test, which shows its output."""
-    with ExitStack() as stack:
-
-        def reap(process):
-            stack.callback(print, process)
-            return stack.enter_context(process)
-
-        yield reap
 
 
 @pytest.fixture

@@ -2,10 +2,8 @@
 
 import asyncio
 import re
-import shutil
-import socket
 import threading
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, nullcontext
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ import trio
 import trio.testing
 from starlette.applications import Starlette
 
-from support.processes import Process, wait_until
+from support.processes import Process, free_ports, program, wait_until
 from support.serving import is_refused, send_get
 from trioqueue import App, ConfigurationError, Plugin, ShutdownResult, StartupError, UsageError
 
@@ -138,24 +136,6 @@ async def test_a_task_may_end_early_and_a_daemon_is_cancelled_while_others_go_on
         assert (events, app.shutdown.result) == (["brief with cache"], None)
     assert events[1:] == ["patient with cache"]
     assert app.shutdown.result is ShutdownResult.SUCCESS
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not on the PATH; .ci/run installs it")
-
-
-@pytest.fixture
-def redis_port(tmp_path, reaped):
-    [port] = free_ports(1)
-    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    reaped(Process(command, cwd=tmp_path)).expect("Ready to accept")
-    return port
 
 
 @pytest.fixture

@@ -11,17 +11,20 @@ A program can import `support`, and its output is unbuffered.
 
 import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import textwrap
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 PATIENCE = 30
 TESTS = Path(__file__).parent.parent
@@ -197,3 +200,14 @@ def wait_until(condition):
         assert time.monotonic() < deadline, f"still false after {PATIENCE} s"
         time.sleep(0.01)
     return answer
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
+def program(name):
+    """The path of a program that some tests need; without it, the test is skipped."""
+    return shutil.which(name) or pytest.skip(f"{name} is not on the PATH; .ci/run installs it")

@@ -15,7 +15,8 @@ from trioqueue.model.errors import UsageError
 
 T = TypeVar("T")
 
-_blocking: ContextVar[bool] = ContextVar("trioqueue.blocking", default=False)
+# A thread's id, since another thread may inherit the context and start a loop of its own.
+_blocking: ContextVar[int | None] = ContextVar("trioqueue.blocking", default=None)
 
 
 class Loop(enum.Enum):
@@ -26,7 +27,7 @@ class Loop(enum.Enum):
 
 def current_loop() -> Loop:
     """What is driving the calling coroutine."""
-    if _blocking.get():
+    if _blocking.get() == threading.get_ident():
         return Loop.NONE
     if asyncio._get_running_loop() is not None and asyncio.current_task() is not None:
         return Loop.ASYNCIO
@@ -35,7 +36,7 @@ def current_loop() -> Loop:
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that waits only through this module and blocking connections."""
-    token = _blocking.set(True)
+    token = _blocking.set(threading.get_ident())
     try:
         coroutine.send(None)
         while True:

@@ -89,6 +89,8 @@ def job(
     options = {"queue": "default", "priority": 0} | check_options(given, ConfigurationError)
     if not isinstance(unique, Unique | None):
         raise ConfigurationError(f"write unique=trioqueue.Unique(), not unique={unique!r}")
+    if not isinstance(plugins, Iterable):
+        raise ConfigurationError(f"plugins must be a list, such as [{type(plugins).__name__}()]")
     if unique is not None:
         options |= {"unique_period": unique.period, "unique_running": unique.running or None}
 

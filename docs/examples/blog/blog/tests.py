@@ -1,0 +1,28 @@
+from django.test import TestCase, TransactionTestCase
+
+from blog.jobs import CountWords, app
+from blog.models import Post
+from trioqueue import testing
+
+
+class InOneTransaction(TestCase):
+    def test_a_post_gets_a_job(self):
+        id = self.client.post("/posts", {"text": "hello"}).json()["post"]
+        assert testing.sync.inserted(app, CountWords) == [CountWords(id)]
+
+    def test_spam_gets_none(self):
+        assert self.client.post("/posts", {"text": "spam"}).status_code == 400
+        assert testing.sync.inserted(app, CountWords) == []
+
+    def test_the_handler_counts(self):
+        post = Post.objects.create(text="one two")
+        assert testing.sync.perform(app, CountWords(post.id)).state == "completed"
+        assert Post.objects.get().words == 2
+
+
+class WithRealCommits(TransactionTestCase):
+    def test_a_post_is_counted(self):
+        with testing.isolated(app):
+            self.client.post("/posts", {"text": "one two three"})
+            testing.sync.drain(app)
+        assert Post.objects.get().words == 3

@@ -1,0 +1,5 @@
+"""trioqueue in a Django project. Add this package to `INSTALLED_APPS`, and set `TRIOQUEUE_APP`."""
+
+from trioqueue.integrations.django.application import DjangoApp
+
+__all__ = ["DjangoApp"]

@@ -1,0 +1,81 @@
+"""An app that follows Django's settings, transactions and care of connections."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+import attrs
+from django.conf import settings
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from trioqueue.app import App
+from trioqueue.app.binding import Binding
+from trioqueue.app.declarations import Declaration, HandlerSpec
+from trioqueue.app.sync import SyncApp
+from trioqueue.bridge.loops import run_blocking
+from trioqueue.integrations.django.database import conninfo_of, is_testing, with_fresh_connections
+from trioqueue.model.errors import ConfigurationError
+
+T = TypeVar("T")
+
+
+class DjangoApp(App):
+    """Takes the arguments of `App`, with `using`, an alias in `DATABASES`, for `database`."""
+
+    _bound: Binding
+
+    def __init__(self, *, using: str = DEFAULT_DB_ALIAS, **arguments: Any) -> None:
+        if "database" in arguments:
+            raise ConfigurationError("a DjangoApp's database is in DATABASES; name it with using=")
+        self.using = using
+        self._followed: dict[str, Any] | None = None
+        super().__init__(**arguments)
+        self.sync = _SyncDjangoApp(self)
+
+    @property
+    def _binding(self) -> Binding:
+        # Django's test runner renames the database, perhaps after this app was made.
+        if settings.configured:
+            if self.using not in connections.settings:
+                raise ConfigurationError(f"using={self.using!r} is not an alias in DATABASES")
+            if (database := connections.settings[self.using]) != self._followed:
+                conninfo = conninfo_of(database, self.using)
+                self._bound.database.stop_keeping_open()
+                self._bound = self._bind(attrs.evolve(self._bound.settings, database=conninfo))
+                self._followed = dict(database)
+        return self._bound
+
+    @_binding.setter
+    def _binding(self, binding: Binding) -> None:
+        self._bound = binding
+
+    def _test_database(self) -> str | None:
+        """Where the test kit puts its schemas."""
+        return self.settings.database
+
+    def _accept(self, declarations: Sequence[Declaration]) -> None:
+        super()._accept([_cared_for(declaration) for declaration in declarations])
+
+
+def _cared_for(declared: Declaration) -> Declaration:
+    if not isinstance(declared, HandlerSpec):
+        return declared
+    function = with_fresh_connections(declared.function, is_async=declared.is_async)
+    return attrs.evolve(declared, function=function)
+
+
+class _SyncDjangoApp(SyncApp):
+    _app: DjangoApp
+
+    def _default_conn(self) -> object:
+        return connections[self._app.using]
+
+    def _connected(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if not is_testing():
+            return super()._connected(call)
+
+        # A connection that stayed open would keep Django from dropping its test database.
+        async def briefly() -> T:
+            async with self._app.connect():
+                return await call()
+
+        return run_blocking(briefly())

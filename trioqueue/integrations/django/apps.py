@@ -1,0 +1,34 @@
+"""Finds the project's app, and has `manage.py migrate` set up its schema."""
+
+from django.apps import AppConfig
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models.signals import post_migrate
+from django.utils.module_loading import import_string
+
+from trioqueue.bridge.loops import run_blocking
+from trioqueue.integrations.django.application import DjangoApp
+
+
+class TrioqueueConfig(AppConfig):
+    name = "trioqueue.integrations.django"
+    label = "trioqueue"
+
+    def ready(self) -> None:
+        post_migrate.connect(_migrate, sender=self)
+
+
+def project_app() -> DjangoApp:
+    target = getattr(settings, "TRIOQUEUE_APP", None)
+    app = import_string(target.replace(":", ".")) if isinstance(target, str) else None
+    if not isinstance(app, DjangoApp):
+        raise ImproperlyConfigured(
+            f'TRIOQUEUE_APP must name a DjangoApp, as "shop.jobs:app" does; it is {target!r}'
+        )
+    return app
+
+
+def _migrate(using: str, **_: object) -> None:
+    app = project_app()
+    if using == app.using and app.settings.migrate:
+        run_blocking(app.migrate())

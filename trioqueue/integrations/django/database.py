@@ -1,0 +1,76 @@
+"""Django's database: where it is, and when its connections are closed."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.core import mail
+from django.db import connections, reset_queries
+from django.db.utils import load_backend
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
+
+from trioqueue.bridge.loops import Loop, current_loop
+from trioqueue.model.errors import ConfigurationError
+
+_PARAMETERS = {
+    "NAME": "dbname",
+    "USER": "user",
+    "PASSWORD": "password",
+    "HOST": "host",
+    "PORT": "port",
+}
+
+
+def conninfo_of(database: Mapping[str, Any], alias: str) -> str:
+    """From an entry of `DATABASES`."""
+    if (vendor := load_backend(database["ENGINE"]).DatabaseWrapper.vendor) != "postgresql":
+        raise ConfigurationError(
+            f"DATABASES[{alias!r}] is {vendor}; name a PostgreSQL database with using="
+        )
+    options = database["OPTIONS"]
+    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
+    params = {name: value for name, value in options.items() if name in known}
+    params |= {name: database[key] for key, name in _PARAMETERS.items() if database[key]}
+    if role := options.get("assume_role"):
+        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
+        params["options"] = f"{params.get('options', '')} -c role={escaped}"
+    return make_conninfo("", **params)
+
+
+def is_testing() -> bool:
+    """Django's test runner and pytest-django both set up the outbox."""
+    return hasattr(mail, "outbox")
+
+
+def _close_old_connections() -> None:
+    reset_queries()
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:  # a TestCase's own, under `perform`
+            connection.close_if_unusable_or_obsolete()
+
+
+def with_fresh_connections(
+    handler: Callable[[Any], Any], *, is_async: bool
+) -> Callable[[Any], Any]:
+    """Treats each attempt as Django treats a request."""
+
+    def in_thread(job: object) -> object:
+        _close_old_connections()
+        try:
+            return handler(job)
+        finally:
+            _close_old_connections()
+
+    async def on_loop(job: object) -> object:
+        if current_loop() is not Loop.ASYNCIO:
+            return await handler(job)
+        # The async ORM gets a thread, and so a connection, for this attempt alone.
+        async with ThreadSensitiveContext():
+            try:
+                return await handler(job)
+            finally:
+                await sync_to_async(connections.close_all)()
+
+    return functools.wraps(handler)(on_loop if is_async else in_thread)

@@ -1,0 +1,60 @@
+-- name: record_publishes
+-- Only in the test kit's schemas: a message that nobody subscribes to is otherwise not stored.
+create table {schema}.published_message (
+    position bigint generated always as identity, topic text, data text
+);
+alter function {schema}.publish rename to publish_unrecorded;
+create function {schema}.publish(p_topic text, p_runs jsonb, p_count integer) returns text
+language sql as $$
+    insert into {schema}.published_message (topic, data)
+    select p_topic, args from {schema}.expand(p_runs);
+    select {schema}.publish_unrecorded(p_topic, p_runs, p_count);
+$$;
+create function {schema}.empty_everything() returns void
+language plpgsql set lock_timeout = '200ms' as $$
+declare
+    v_table regclass;
+begin
+    for v_table in
+        select oid from pg_class
+        where relnamespace = '{schema}'::regnamespace and relkind = 'r' and relname <> 'migration'
+    loop
+        -- The lock finds a transaction that an earlier test left open.
+        execute format('lock table %1$s in exclusive mode; delete from %1$s', v_table);
+    end loop;
+    perform setval(oid, 1, false) from pg_class
+    where relnamespace = '{schema}'::regnamespace and relkind = 'S';
+end $$
+
+-- name: empty_everything
+select {schema}.empty_everything()
+
+-- name: drop_schema
+set lock_timeout = '1s'; drop schema if exists {schema} cascade
+
+-- name: published_data
+select data from {schema}.published_message where topic = %s::text order by position
+
+-- name: inserted_args
+select args from {schema}.any_job
+where kind in (select jsonb_array_elements_text(%s::text::jsonb)) order by id
+
+-- name: unfinished_work
+-- Of the jobs that a process handles: whether each is due or running, or else could be made due.
+select job.id, job.kind, case
+    when state = 'running' then true
+    when state = 'pending' then exists (
+        select from {schema}.dependency
+        where job_id = job.id and state = 'waiting'
+          and not exists (select from {schema}.job where id = parent_id)
+    )
+    else {schema}.shown_state(state, run_at) = 'available' and (
+        ordered is not true or key is null or job.id = (
+            select id from {schema}.job as first where (queue, key) = (job.queue, job.key)
+            order by started_at is null, id limit 1
+        )
+    ) end,
+    state in ('scheduled', 'retryable')
+from {schema}.job left join {schema}.queue on queue.name = job.queue
+where %s::text::jsonb -> job.queue ? job.kind and (paused is not true or state = 'running')
+order by job.id

@@ -1,0 +1,90 @@
+"""The tests' server, and its schemas, which are emptied and lent again: that is quicker."""
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psycopg
+
+from trioqueue.bridge.loops import Loop, run_blocking
+from trioqueue.model.errors import DatabaseUnavailable
+from trioqueue.store.schema import May, ensure_schema
+from trioqueue.store.sessions import OwnSession, open_session
+from trioqueue.store.sql import Sql
+from trioqueue.store.url import to_conninfo
+
+_VARIABLE = "TRIOQUEUE_TEST_DATABASE_URL"
+_SERVER_SETTINGS = {"fsync": "off", "max_connections": "300"}
+
+# By process too, so that a fork never takes its parent's.
+_spare: defaultdict[tuple[int, str], list[Sql]] = defaultdict(list)
+
+
+def database_url() -> str:
+    """`TRIOQUEUE_TEST_DATABASE_URL`, or else an embedded server that ends with this process."""
+    return os.environ.get(_VARIABLE, "").strip() or _embedded_url()
+
+
+@functools.cache
+def _embedded_url() -> str:
+    from trioqueue.store.embedded import start_embedded
+
+    folder, pid = Path(tempfile.mkdtemp(prefix="trioqueue-test-")), os.getpid()
+    server = start_embedded(folder, settings=_SERVER_SETTINGS)
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == pid:
+            server.release()
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return server.url
+
+
+@contextmanager
+def empty_schema(url: str) -> Iterator[str]:
+    spare = _spare[os.getpid(), url]
+    with _connected(url) as session:
+        sql = run_blocking(_reuse(session, spare)) or run_blocking(_create(session, url))
+    try:
+        yield sql.schema
+    finally:
+        spare.append(sql)
+
+
+@contextmanager
+def _connected(url: str) -> Iterator[OwnSession]:
+    session = run_blocking(open_session(to_conninfo(url, _VARIABLE), Loop.NONE))
+    with closing(session.connection):
+        yield session
+
+
+async def _reuse(session: OwnSession, spare: list[Sql]) -> Sql | None:
+    # One that is still in use, or is gone, is left alone.
+    with suppress(IndexError, psycopg.Error):
+        sql = spare.pop()
+        await session.execute(sql["empty_everything"])
+        return sql
+    return None
+
+
+async def _create(session: OwnSession, url: str) -> Sql:
+    sql = Sql(f"trioqueue_test_{uuid.uuid4().hex[:16]}")
+    atexit.register(_drop, url, sql, os.getpid())
+    await ensure_schema(session, sql, May.CREATE)
+    await session.execute(sql["record_publishes"])
+    return sql
+
+
+def _drop(url: str, sql: Sql, pid: int) -> None:
+    if os.getpid() == pid:
+        # The whole database may be gone by now.
+        with suppress(DatabaseUnavailable, psycopg.Error), _connected(url) as session:
+            run_blocking(session.execute(sql["drop_schema"]))

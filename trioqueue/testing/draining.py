@@ -1,0 +1,98 @@
+"""Lets the real engine work until nothing is due."""
+
+import math
+from contextlib import AsyncExitStack
+from datetime import datetime
+from time import monotonic
+
+from trioqueue.app import App
+from trioqueue.app.planning import duties_of
+from trioqueue.bridge.loops import Flag
+from trioqueue.engine.observers import EventStream
+from trioqueue.model.durations import Duration, to_seconds
+from trioqueue.model.errors import UsageError
+from trioqueue.model.events import EventType
+from trioqueue.model.options import Inserted
+from trioqueue.model.records import JobRecord
+from trioqueue.store.rows import id_array, json_text, to_record
+from trioqueue.testing.isolation import ALL_EVENTS, undrained
+
+_PAUSE = 0.002
+_FAILURES = (EventType.FAILED, EventType.DISCARDED)
+
+
+async def drain(
+    app: App, *, scheduled: bool = False, raise_failures: bool = True, timeout: Duration = 30
+) -> list[JobRecord]:
+    """Work until nothing is due, running the app meanwhile if it is not running.
+
+    With `scheduled`, delays, snoozes and retries are not waited for. Returns the jobs that were
+    attempted since the last drain, or raises the first failure among them.
+    """
+    seconds = math.inf if timeout == math.inf else to_seconds(timeout, "timeout", UsageError)
+    async with AsyncExitStack() as stack:
+        events = undrained.get(app) or await stack.enter_async_context(app.events(ALL_EVENTS))
+        if not app.shutdown._is_running:
+            await stack.enter_async_context(app.running(signals=False))
+        draining = _Drain(app, events, raise_failures)
+        await draining.finish(scheduled, seconds)
+        if draining.failure is None:
+            rows = await app._binding.database.run("get_jobs", [id_array(draining.attempted)])
+            return sorted(map(to_record, rows), key=lambda job: job.id)
+    raise draining.failure  # out here, so that the jobs in flight finish
+
+
+async def tick(app: App, name: str, at: datetime | None = None) -> Inserted | None:
+    """Fire a schedule now, as if for the time `at`. `None` means that it wanted no job."""
+    return await app.schedules.fire(name, at)
+
+
+class _Drain:
+    def __init__(self, app: App, events: EventStream, raise_failures: bool) -> None:
+        self.attempted: set[int] = set()
+        self.failure: BaseException | None = None
+        self._app = app
+        self._events = events
+        self._raise_failures = raise_failures
+        worked = duties_of(app).worked
+        self._handled = json_text({queue: kinds for queue, (_, kinds) in worked.items()})
+
+    async def finish(self, scheduled: bool, seconds: float) -> None:
+        binding, deadline = self._app._binding, monotonic() + seconds
+        # Twice, because a hook may insert a job between the query and the look at the worker.
+        quiet_looks = 0
+        while quiet_looks < 2:
+            rows = await binding.database.run("unfinished_work", [self._handled])
+            due = [f"{id} ({kind})" for id, kind, is_due, _ in rows if is_due]
+            is_idle = binding.host.worker is None or binding.host.worker.is_idle
+            had_news = self._read_events()
+            if self.failure is not None:
+                return
+            later = [id for id, _, _, is_later in rows if is_later and scheduled]
+            if due or had_news or not is_idle:
+                quiet_looks = 0
+                await Flag().wait(_PAUSE)
+            elif later:
+                quiet_looks = 0
+                await binding.database.run("retry_jobs", [id_array(later), False])
+            else:
+                quiet_looks += 1
+                continue
+            if monotonic() > deadline:
+                left = ", ".join(f"{id} ({kind})" for id, kind, *_ in rows[:5]) or "none"
+                raise TimeoutError(
+                    f"the app was still busy after {seconds:g} s (unfinished jobs: {left}); a job "
+                    "may hang, repeat itself for ever or wait for a rate, or timeout= is too short"
+                )
+
+    def _read_events(self) -> bool:
+        waiting = self._events._events
+        had_news = bool(waiting)
+        while waiting and self.failure is None:
+            event = waiting.popleft()
+            if event.type is EventType.STARTED:
+                self.attempted.add(event.job.id)
+            elif self._raise_failures and event.type in _FAILURES and event.error is not None:
+                event.error.add_note(f"raised by {event.job!r}")
+                self.failure = event.error
+        return had_news

@@ -1,0 +1,131 @@
+"""Gives an app a schema of its own, and stand-ins for its resources, for the length of a block."""
+
+import weakref
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
+from typing import Any, Generic, TypeVar, cast
+
+import trio
+
+from trioqueue.app import App
+from trioqueue.app.planning import duties_of
+from trioqueue.bridge.loops import Flag, run_blocking
+from trioqueue.bridge.trio_thread import TrioThread
+from trioqueue.engine.observers import EventStream
+from trioqueue.model.errors import UsageError
+from trioqueue.runtime.resources import Resource
+from trioqueue.store.link import Link
+from trioqueue.testing.databases import database_url, empty_schema
+
+AnyApp = TypeVar("AnyApp", bound=App)
+
+ALL_EVENTS = 2**31 - 1
+
+# What has happened in each isolated app since it was last drained.
+undrained: weakref.WeakKeyDictionary[App, EventStream] = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
+    """The app, connected to an empty schema. Nothing runs until `drain`, or `app.running()`."""
+    if app in undrained:
+        raise UsageError(
+            "this app is already isolated, perhaps by a fixture; use app.running(signals=False) "
+            "or drain(app) here, or drop the outer one"
+        )
+    # A framework's own connection must reach the jobs, so its test database is used.
+    url = database or getattr(app, "_test_database", database_url)()
+    with (
+        empty_schema(url) as schema,
+        app.configured(url, schema=schema, listen_url=url, listen_addr="127.0.0.1:0"),
+        app._binding.host.observers.stream(ALL_EVENTS) as events,
+    ):
+        binding = app._binding
+        binding.fires_schedules = False
+        binding.database.keep_open()
+        run_blocking(duties_of(app).declare(cast(Link, binding.database)))
+        undrained[app] = events
+        try:
+            yield app
+        finally:
+            del undrained[app]
+
+
+class running(Generic[AnyApp]):
+    """The app, running on an empty schema: on the test's own loop with `async with`, or in a
+    thread with a plain `with`. Schedules fire only by `tick`.
+    """
+
+    def __init__(self, app: AnyApp, database: str | None = None) -> None:
+        self._app = app
+        self._database = database
+
+    async def __aenter__(self) -> AnyApp:
+        self._async_block = self._on_this_loop()
+        return await self._async_block.__aenter__()
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._async_block.__aexit__(*error)
+
+    def __enter__(self) -> AnyApp:
+        self._block = self._in_thread()
+        return self._block.__enter__()
+
+    def __exit__(self, *error: Any) -> bool | None:
+        return self._block.__exit__(*error)
+
+    @asynccontextmanager
+    async def _on_this_loop(self) -> AsyncIterator[AnyApp]:
+        with isolated(self._app, self._database) as app:
+            async with app.running(signals=False):
+                yield app
+
+    @contextmanager
+    def _in_thread(self) -> Iterator[AnyApp]:
+        leave = Flag()
+
+        async def run(task_status: trio.TaskStatus[None]) -> None:
+            async with self._app.running(signals=False):
+                task_status.started()
+                await leave.wait()
+
+        with isolated(self._app, self._database) as app:
+            thread = TrioThread(run, "trioqueue under test")
+            try:
+                run_blocking(thread.reported.wait())
+                if thread.has_started:
+                    yield app
+                leave.set()
+            except BaseException:
+                thread.cancel()
+                raise
+            finally:
+                run_blocking(thread.ended.wait())
+            if thread.error is not None:
+                raise thread.error
+
+
+@contextmanager
+def override(app: App, *, resources: Mapping[Resource[Any], object]) -> Iterator[None]:
+    """Each resource's `value` is the given one, and a run that starts does not open it."""
+    with ExitStack() as stack:
+        for resource, value in resources.items():
+            if resource not in app._declared(Resource):
+                raise UsageError(
+                    "each key of resources must be what this app's resource() returned; "
+                    f"{getattr(resource, 'name', type(resource).__name__)} is not"
+                )
+            stack.enter_context(_standing_in(resource, value))
+        yield
+
+
+@contextmanager
+def _standing_in(resource: Resource[Any], value: object) -> Iterator[None]:
+    fields = vars(resource)
+    before = dict(fields)
+    fields.update(_opened=[value], _hold=lambda part, **_: part.hold(nullcontext()))
+    try:
+        yield
+    finally:
+        del fields["_hold"]
+        fields.update(before)

@@ -1,0 +1,147 @@
+"""Hypothesis strategies. All that they draw is accepted by an insert."""
+
+import collections.abc
+import functools
+import types
+import typing
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+
+import attrs
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from trioqueue.model.checks import MAX_INT, check_known
+from trioqueue.model.codec import Codec
+from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, UsageError
+from trioqueue.model.job import Job
+from trioqueue.model.kinds import fields_of
+from trioqueue.model.options import InsertOptions
+from trioqueue.model.values import field_names, is_pydantic
+from trioqueue.testing.rehearsal import make_job
+
+T = TypeVar("T")
+Strategy = st.SearchStrategy
+
+_CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0")
+_TEXT = st.text(_CHARACTERS)
+_LABELS = st.text(_CHARACTERS, min_size=1, max_size=20)
+_FLOATS = st.floats(allow_nan=False, allow_infinity=False)
+_JSON: Strategy[Any] = st.recursive(
+    st.none() | st.booleans() | st.integers() | _FLOATS | _TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_TEXT, inner, max_size=3),
+    max_leaves=5,
+)
+
+# Where Hypothesis's own choice would include values that cannot be stored.
+_LEAVES: dict[object, Strategy[Any]] = {
+    str: _TEXT,
+    float: _FLOATS,
+    Decimal: st.decimals(allow_nan=False, allow_infinity=False),
+    datetime: st.datetimes(timezones=st.just(UTC)),
+    timedelta: st.timedeltas(timedelta(days=-36500), timedelta(days=36500)),
+    Any: _JSON,
+    object: _JSON,
+}
+
+
+def args(cls: type[T], /, **fields: Strategy[Any]) -> Strategy[T]:
+    """Instances of a kind, or of a topic's class. `fields` replace what the annotations give."""
+    check_known(fields, fields_of(cls, "strategies.args"), "field", UsageError)
+    codec = Codec(cls, cls.__name__)
+
+    def can_be_stored(value: T) -> bool:
+        try:
+            codec.encode(value, MAX_INT)
+        except InvalidJob:
+            return False
+        return True
+
+    return _instances(cls, fields).filter(can_be_stored)
+
+
+def options() -> Strategy[InsertOptions]:
+    """Keyword arguments for `insert` and `perform` that leave the job due, and in its queue."""
+    optional = {
+        "priority": st.integers(-MAX_INT, MAX_INT),
+        "max_attempts": st.integers(1, 100),
+        "tags": st.lists(_LABELS, max_size=3),
+        "metadata": st.dictionaries(_TEXT, _JSON, max_size=3),
+        "key": _LABELS,
+    }
+    return typing.cast("Strategy[InsertOptions]", st.fixed_dictionaries({}, optional=optional))
+
+
+def jobs(cls: type[T], /, **fields: Strategy[Any]) -> Strategy[Job[T]]:
+    """Jobs at any attempt, to pass straight to a handler, a hook or a retry function."""
+
+    @st.composite
+    def draw_job(draw: st.DrawFn) -> Job[T]:
+        value, chosen = draw(values), draw(options())
+        attempt = draw(st.integers(1, make_job(value, **chosen).max_attempts))
+        return make_job(value, attempt=attempt, **chosen)
+
+    values = args(cls, **fields)
+    return draw_job()
+
+
+def errors() -> Strategy[BaseException | None]:
+    """What `work_end` may be given: `None`, a failure, a snooze or a cancellation."""
+    failures = st.builds(RuntimeError, st.text()) | st.builds(TimeoutError)
+    groups = st.builds(ExceptionGroup, st.just("tasks"), st.lists(failures, min_size=1, max_size=2))
+    snoozes = st.builds(Snooze, st.floats(0, 86400))
+    return st.one_of(st.none(), failures, groups, snoozes, st.builds(CancelJob, _TEXT))
+
+
+def _instances(cls: Any, given: dict[str, Strategy[Any]]) -> Strategy[Any]:
+    make: Callable[..., Any] = cls
+    if is_pydantic(cls):
+        hints = {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
+        make = lambda **values: cls.model_validate(values, by_name=True)  # noqa: E731
+    else:
+        annotations = typing.get_type_hints(cls, include_extras=True)
+        declared = attrs.fields_dict(cls) if attrs.has(cls) else {}
+        described = declared or getattr(cls, "__dataclass_fields__", {})
+        hints = {
+            name: annotations.get(name) or getattr(declared.get(name), "type", None) or Any
+            for name in field_names(cls) or ()
+            if getattr(described.get(name), "init", True)
+        }
+
+    def build(values: dict[str, Any]) -> Any:
+        try:
+            return make(**values)
+        except ValueError:  # a validator's
+            reject()
+
+    chosen = {name: given[name] if name in given else _of(hint) for name, hint in hints.items()}
+    return st.fixed_dictionaries(chosen).map(build)
+
+
+def _of(hint: Any) -> Strategy[Any]:
+    origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin is Annotated:
+        return st.from_type(hint)
+    if origin in _LEAVES:
+        return _LEAVES[origin]
+    if origin in (typing.Union, types.UnionType):
+        return st.one_of([_of(part) for part in parts])
+    if origin is tuple and parts and parts[-1] is not ...:
+        return st.tuples(*map(_of, parts))
+    if origin in (list, tuple, set, frozenset, collections.abc.Sequence):
+        items = st.lists(_of(parts[0] if parts else Any), max_size=5)
+        return items if origin is collections.abc.Sequence else items.map(origin)
+    if origin in (dict, collections.abc.Mapping):
+        keys, values = parts or (str, Any)
+        return st.dictionaries(_of(keys), _of(values), max_size=5)
+    if isinstance(hint, type) and field_names(hint) is not None:
+        return _nested(hint)
+    return st.from_type(hint)
+
+
+@functools.cache
+def _nested(cls: type) -> Strategy[Any]:
+    """One for each class, so that a class may hold itself."""
+    return st.deferred(lambda: _instances(cls, {}))
