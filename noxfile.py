@@ -59,6 +59,6 @@ def versions(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run a benchmark, as in `nox -s bench -- pickup --runs 5`."""
+    """Run the benchmarks, or some, as in `nox -s bench -- pickup --runs 5`."""
     install(session, "bench")
-    session.run("python", "-m", "benchmarks", *(session.posargs or ["backlog"]))
+    session.run("python", "-m", "benchmarks", *session.posargs)

@@ -1,58 +1,76 @@
 """The command line. Systems take turns on one server, so that drift hits them all alike."""
 
 import importlib
-import pkgutil
+import importlib.util
+import math
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from types import ModuleType
 
 import click
 
-from benchmarks import report, systems, workloads
+from benchmarks import report
+from benchmarks.catalogue import EVERY_PEER, WORKLOADS
 from benchmarks.trial import open_trial
 from trioqueue.store.embedded import start_embedded
 
 SERVER_SETTINGS = {"shared_buffers": "1GB"}
 
 
-def _modules_in(package: ModuleType) -> list[str]:
-    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(package.__path__)]
-
-
-def _load(package: ModuleType, name: str) -> ModuleType:
-    return importlib.import_module(f"{package.__name__}.{name.replace('-', '_')}")
-
-
 @click.command()
-@click.argument("name", type=click.Choice(_modules_in(workloads)))
-@click.option("--jobs", type=click.IntRange(1), help="Jobs in a run; each workload has a default.")
-@click.option("--runs", type=click.IntRange(1), default=3, show_default=True)
+@click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.option("--size", type=click.IntRange(1), help="Of a run; each workload has a default.")
+@click.option("--runs", type=click.IntRange(1), help="The default is 3, or 1 for long workloads.")
 @click.option(
     "--system",
     "chosen",
-    type=click.Choice(_modules_in(systems)),
+    type=click.Choice(EVERY_PEER),
     multiple=True,
     help="Measure only this system; may be repeated.",
 )
-def main(name: str, jobs: int | None, runs: int, chosen: tuple[str, ...]) -> None:
-    """Run a workload on each queue system, and print the medians."""
-    workload = _load(workloads, name)
-    jobs = jobs or workload.JOBS
-    chosen = getattr(workload, "SYSTEMS", chosen or _modules_in(systems))
-    results: report.Results = {system: [] for system in chosen}
+@click.option("--chart", type=click.Path(path_type=Path), help="Draw the rates into this file.")
+def main(
+    names: tuple[str, ...],
+    size: int | None,
+    runs: int | None,
+    chosen: tuple[str, ...],
+    chart: Path | None,
+) -> None:
+    """Run workloads, or else all of them, on each queue system, and print the medians."""
+    medians = {}
     with ExitStack() as stack:
         # Not the temporary folder, which may be in memory, where fsync costs nothing.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=".benchmark-", dir="."))
         server = start_embedded(Path(folder), settings=SERVER_SETTINGS)
         stack.callback(server.release, timeout=120)
-        report.print_heading(f"{name}, {jobs:,} jobs", server.url, list(results))
-        for run in range(1, runs + 1):
-            for system, measured in results.items():
-                with open_trial(server.url, _load(systems, system)) as trial:
-                    measured.append(workload.measure(trial, jobs))
-                report.print_run(run, system, measured[-1])
-    report.print_medians(results)
+        for name in names or WORKLOADS:
+            medians[name] = _measure(server.url, name, size, runs, chosen or EVERY_PEER)
+    if chart is not None:
+        importlib.import_module("benchmarks.chart").draw(medians, chart)
+
+
+def _measure(
+    url: str, name: str, size: int | None, runs: int | None, chosen: tuple[str, ...]
+) -> report.Medians:
+    workload = WORKLOADS[name]
+    size = size or workload.size
+    results: report.Results = {}
+    for system in filter(chosen.__contains__, workload.systems):
+        if importlib.util.find_spec(system):
+            results[system] = []
+        else:
+            print(f"{system} is not installed, so it is left out")
+    report.print_heading(f"{name}, {size:,} {workload.unit}", url, list(results))
+    for run in range(1, (runs or workload.runs) + 1):
+        for system, measured in results.items():
+            module = importlib.import_module(f"benchmarks.systems.{system}")
+            with open_trial(url, module) as trial:
+                share = module.SHARE if workload.scales else 1
+                measured.append(workload.measure(trial, math.ceil(size * share)))
+            report.print_run(run, system, measured[-1])
+    medians = report.medians_of(results)
+    report.print_medians(medians)
+    return medians
 
 
 if __name__ == "__main__":

@@ -5,8 +5,10 @@ or the harness, which would count towards its memory.
 """
 
 import importlib
+import logging
 import multiprocessing
 import re
+import time
 from collections.abc import Awaitable, Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -33,6 +35,7 @@ class Parent:
         """Say that set-up is over, and block until the parent calls `start()`."""
         self._pipe.send(None)
         self._pipe.recv()
+        self.cpu_at_start = time.process_time()
 
 
 class Child:
@@ -67,6 +70,11 @@ class Child:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
 
+    def cpu_seconds(self) -> float:
+        """Needs Linux."""
+        threads = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
     def close(self) -> None:
         self._process.kill()
         self._process.join()
@@ -74,5 +82,6 @@ class Child:
 
 
 def _child_main(role: Role, name: str, url: str, pipe: Connection, args: tuple[object]) -> None:
+    logging.disable()  # or planned failures would time the terminal
     system = importlib.import_module(name)
     pipe.send(system.run(role, system, url, Parent(pipe), *args))

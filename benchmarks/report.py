@@ -6,12 +6,13 @@ import statistics
 from importlib.metadata import version
 
 import psycopg
-import rich
 from rich import box
+from rich.console import Console
 from rich.table import Table
 
 Figures = dict[str, float]
 Results = dict[str, list[Figures]]
+Medians = dict[str, Figures]
 
 SUBJECT = "trioqueue"
 
@@ -32,19 +33,22 @@ def print_run(run: int, system: str, figures: Figures) -> None:
     print(f"run {run}, {system}: {listed}", flush=True)
 
 
-def print_medians(results: Results) -> None:
-    peers = [system for system in results if system != SUBJECT] if SUBJECT in results else []
+def medians_of(results: Results) -> Medians:
+    return {
+        system: {name: statistics.median(figures[name] for figures in runs) for name in runs[0]}
+        for system, runs in results.items()
+    }
+
+
+def print_medians(medians: Medians) -> None:
+    peers = [system for system in medians if system != SUBJECT] if SUBJECT in medians else []
     table = Table("median", box=box.MARKDOWN)
-    for heading in [*results, *(f"{SUBJECT} / {peer}" for peer in peers)]:
+    for heading in [*medians, *(f"ratio to {peer}" for peer in peers)]:
         table.add_column(heading, justify="right")
-    for name in next(iter(results.values()))[0]:
-        medians = {
-            system: statistics.median(figures[name] for figures in runs)
-            for system, runs in results.items()
-        }
-        ratios = [f"{medians[SUBJECT] / medians[peer]:.2f}" for peer in peers]
-        table.add_row(name, *map(_rounded, medians.values()), *ratios)
-    rich.print(table)
+    for name in next(iter(medians.values()), ()):
+        ratios = [f"{medians[SUBJECT][name] / medians[peer][name]:.2f}" for peer in peers]
+        table.add_row(name, *(_rounded(figures[name]) for figures in medians.values()), *ratios)
+    Console(width=200).print(table)
 
 
 def _rounded(value: float) -> str:

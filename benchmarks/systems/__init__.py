@@ -4,10 +4,11 @@ A module defines:
 
 - `LAST_UNFINISHED`, `COUNT_WAITING`, `COUNT_COMPLETED`: SQL that gives one value. The first is
   polled, so it must be cheap; it gives null once every job has finished.
+- `SHARE`: the part of each workload's jobs that it is given, so that a slow one ends too.
 - `run(function, *args)`, `sleep(seconds)`, `gather(*coroutines)`: its event loop.
 - `install(url)`: creates its tables.
-- `producers(url, count)`: an async context manager that gives `count` objects, which can insert at
-  the same time through `insert(n)` and `insert_many(ns)`.
-- `work(url, handle, wait_for_start)`: connects, calls `wait_for_start()`, and then calls
-  `handle(n)` from each job's handler, for ever.
+- `producers(url, count, shape)`: an async context manager that gives `count` objects, which can
+  insert at the same time through `insert(n)` and `insert_many(ns)`.
+- `work(url, shape, handle, wait_for_start)`: connects, calls `wait_for_start()`, and then for ever
+  calls `handle(n)` from each job's handler, after waiting as `shape` says.
 """

@@ -1,6 +1,5 @@
-"""One module for each workload.
+"""How each workload is measured; `benchmarks.catalogue` lists them.
 
-A module defines `JOBS`, its default size, and `measure(trial, jobs)`, which checks that the work
-was really done and returns figures by name. `trial` is a `benchmarks.trial.Trial`. One that
-applies only to some systems names them in `SYSTEMS`.
+A measuring function takes a `benchmarks.trial.Trial` and a size. It checks that the work was really
+done, and returns figures by name.
 """

@@ -1,37 +1,57 @@
-"""One worker process clears a backlog of no-op jobs that was inserted and analysed beforehand."""
+"""Workers clear a backlog of jobs that was inserted and analysed beforehand."""
 
-import itertools
 import time
+from contextlib import ExitStack
 
-from benchmarks import roles
+from benchmarks import network, roles
+from benchmarks.shape import PLAIN
 
-JOBS = 100_000
 
-
-def measure(trial, jobs):
-    trial.call(roles.insert_in_batches, jobs)
-    trial.analyse()
-    with trial.spawn(work, jobs) as worker:
-        worker.wait_until_ready()
-        wal, start = trial.wal_position(), time.perf_counter()
-        worker.start()
-        # Polling takes CPU from the worker and the server, so it waits for the last handler.
-        worker.receive()
-        seconds = trial.wait_until_finished() - start
-        figures = {
-            "jobs/s": jobs / seconds,
-            "WAL bytes/job": (trial.wal_position() - wal) / jobs,
-            "peak RSS MiB": worker.peak_memory_mib(),
-        }
+def cleared(trial, jobs, shape=PLAIN, url=None):
+    trial.call(roles.insert_in_batches, jobs, shape)
+    done = trial.clear(roles.work, jobs, shape, url=url)
     trial.verify(completed=jobs)
-    return figures
+    return done
 
 
-async def work(system, url, parent, jobs):
-    calls = itertools.count(1)
+def plain_rate(trial, jobs):
+    """The yardstick of the workloads that have no peer. Leaves an empty database."""
+    seconds = cleared(trial, jobs).seconds
+    trial.start_afresh()
+    return jobs / seconds
 
-    def handle(n):
-        if next(calls) == jobs:
-            parent.send(None)
 
-    await system.work(url, handle, parent.wait_for_start)
+def measure(trial, jobs, shape=PLAIN, url=None):
+    done = cleared(trial, jobs, shape, url)
+    return {
+        "jobs/s": jobs / done.seconds,
+        "worker CPU µs/job": done.cpu_seconds / jobs * 1e6,
+        "WAL bytes/job": done.wal_bytes / jobs,
+        "peak RSS MiB": done.peak_memory_mib,
+    }
+
+
+def measure_over_a_network(trial, jobs):
+    with network.delayed(trial, 0.002) as url:
+        return measure(trial, jobs, url=url)
+
+
+def measure_processes(trial, jobs):
+    one = _rate_of(1, trial, jobs)
+    trial.start_afresh()
+    return {"jobs/s, 1 process": one, "% with 8": 100 * _rate_of(8, trial, jobs) / one}
+
+
+def _rate_of(processes, trial, jobs):
+    trial.call(roles.insert_in_batches, jobs)
+    trial.execute("analyze")
+    with ExitStack() as stack:
+        workers = [stack.enter_context(trial.spawn(roles.work, jobs)) for _ in range(processes)]
+        for worker in workers:
+            worker.wait_until_ready()
+        start = time.perf_counter()
+        for worker in workers:
+            worker.start()
+        seconds = trial.wait_until_finished(pause=0.05) - start
+    trial.verify(completed=jobs)
+    return jobs / seconds

@@ -2,8 +2,6 @@
 
 from benchmarks import roles
 
-JOBS = 100_000
-
 
 def measure(trial, jobs):
     wal = trial.wal_position()

@@ -9,8 +9,6 @@ from benchmarks.child import BenchmarkError
 from benchmarks.web import process
 from benchmarks.web.hello import BODY
 
-JOBS = 10_000
-SYSTEMS = ["trioqueue"]
 CONNECTIONS = 32
 
 _REQUEST = b"GET / HTTP/1.1\r\nhost: benchmark\r\n\r\n"

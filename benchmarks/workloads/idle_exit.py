@@ -5,9 +5,6 @@ import time
 
 from benchmarks.web import process
 
-JOBS = 5
-SYSTEMS = ["trioqueue"]
-
 _SETTLE_SECONDS = 0.3
 
 

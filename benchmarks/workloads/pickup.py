@@ -5,7 +5,8 @@ import random
 import statistics
 import time
 
-JOBS = 200
+from benchmarks.shape import PLAIN
+
 WARM_UP = 10
 # Irregular, so that inserts cannot fall into step with a worker's poll.
 GAP_SECONDS = (0.02, 0.08)
@@ -25,7 +26,7 @@ def measure(trial, jobs):
 
 async def insert_timestamps(system, url, parent, jobs):
     gaps = random.Random(0)
-    async with system.producers(url, 1) as [producer]:
+    async with system.producers(url, 1, PLAIN) as [producer]:
         for _ in range(jobs):
             await producer.insert(time.time_ns() // 1000)
             await system.sleep(gaps.uniform(*GAP_SECONDS))
@@ -39,4 +40,4 @@ async def work(system, url, parent, jobs):
         if len(delays) == jobs:
             parent.send(delays)
 
-    await system.work(url, handle, parent.wait_for_start)
+    await system.work(url, PLAIN, handle, parent.wait_for_start)

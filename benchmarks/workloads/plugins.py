@@ -1,16 +1,9 @@
 """The backlog again, under each set of plugins in turn, as a share of the rate with none."""
 
-import itertools
-import time
 from contextlib import asynccontextmanager
 
-import trio
-
 import trioqueue
-from benchmarks.roles import BATCH
-
-JOBS = 100_000
-SYSTEMS = ["trioqueue"]
+from benchmarks import roles
 
 
 class Unused(trioqueue.Plugin):
@@ -72,15 +65,11 @@ def measure(trial, jobs):
         # It is several times slower, and would take up most of the run.
         count = max(jobs // 5, 1) if name.startswith("OpenTelemetry") else jobs
         trial.call(insert, name, count)
-        trial.analyse()
-        with trial.spawn(work, name, count) as worker:
-            worker.wait_until_ready()
-            start = time.perf_counter()
-            worker.start()
-            costs[f"worker CPU µs/job, {name}"] = worker.receive() / count * 1e6
-            rates[name] = count / (trial.wait_until_finished() - start)
+        done = trial.clear(work, name, count)
+        costs[f"worker CPU µs/job, {name}"] = done.cpu_seconds / count * 1e6
+        rates[name] = count / done.seconds
         trial.verify(completed=count)
-        trial.call(reinstall)
+        trial.start_afresh()
     plain = rates.pop("no plugin")
     shares = {f"% with {name}": 100 * rate / plain for name, rate in rates.items()}
     return {"jobs/s, no plugin": plain} | shares | costs
@@ -90,27 +79,17 @@ def make_app(url, name):
     return trioqueue.App(url, plugins=[make()] if (make := PLUGINS[name]) else [])
 
 
-async def reinstall(system, url, parent):
-    async with trioqueue.App(url).connect() as app, app.connection() as conn:
-        await conn.execute("drop schema trioqueue cascade")
-    await system.install(url)
-
-
 async def insert(system, url, parent, name, jobs):
     async with make_app(url, name).connect() as app:
-        for first in range(0, jobs, BATCH):
-            await app.insert_many(map(system.Noop, range(first, min(first + BATCH, jobs))))
+        for numbers in roles.batches(jobs):
+            await app.insert_many(map(system.Noop, numbers))
 
 
 async def work(system, url, parent, name, jobs):
-    app, calls = make_app(url, name), itertools.count(1)
+    app, count = make_app(url, name), roles.counter(parent, jobs)
 
     @app.handler(system.Noop)
     async def noop(job):
-        if next(calls) == jobs:
-            parent.send(time.process_time() - started)
+        count(job.args.n)
 
-    parent.wait_for_start()
-    started = time.process_time()
-    async with app.running():
-        await trio.sleep_forever()
+    await system.serve(app, parent.wait_for_start)

@@ -18,8 +18,6 @@ from benchmarks.child import BenchmarkError
 from benchmarks.web import process
 from benchmarks.web.orders import TABLES
 
-JOBS = 20
-SYSTEMS = ["trioqueue"]
 CLIENTS = 8
 
 _STEADY_SECONDS = 0.3

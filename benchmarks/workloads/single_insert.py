@@ -2,7 +2,8 @@
 
 import time
 
-JOBS = 5_000
+from benchmarks.shape import PLAIN
+
 CONNECTIONS = (1, 32)
 WARM_UP = 10  # inserts for each connection: pools fill, and statements are prepared
 
@@ -26,6 +27,6 @@ async def insert(system, url, parent, jobs, connections):
         await system.gather(*(insert_from(numbers, producer) for producer in producers))
         return time.perf_counter() - start
 
-    async with system.producers(url, connections) as producers:
+    async with system.producers(url, connections, PLAIN) as producers:
         await seconds_for(WARM_UP * connections)
         return await seconds_for(jobs)

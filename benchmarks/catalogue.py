@@ -1,0 +1,73 @@
+"""Every workload: how it is measured, its size, and the systems that take part."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.shape import Shape
+from benchmarks.workloads import (
+    backlog,
+    bulk_insert,
+    ceiling,
+    composition,
+    faces,
+    http_requests,
+    idle,
+    idle_exit,
+    obstacles,
+    pickup,
+    plugins,
+    pubsub,
+    restarts,
+    single_insert,
+    steady,
+)
+
+ALONE = ("trioqueue",)
+BEST_PEER = (*ALONE, "pgqueuer")
+EVERY_PEER = (*BEST_PEER, "chancy", "oban", "procrastinate")
+
+
+@dataclass(frozen=True)
+class Workload:
+    measure: Callable[..., dict[str, float]]
+    size: int
+    systems: tuple[str, ...] = ALONE
+    unit: str = "jobs"
+    # Whether a slow system gets only its share of the size.
+    scales: bool = True
+    runs: int = 3
+
+
+def _backlog(size, systems=EVERY_PEER, runs=3, **shape):
+    return Workload(partial(backlog.measure, shape=Shape(**shape)), size, systems, runs=runs)
+
+
+WORKLOADS = {
+    "backlog": _backlog(100_000),
+    "million": _backlog(1_000_000, BEST_PEER, runs=1),
+    "large-args": _backlog(20_000, padding_bytes=10_000),
+    "many-kinds": _backlog(100_000, kinds=20, queues=5),
+    "failing": _backlog(50_000, fail_every=10),
+    "waiting": _backlog(100_000, wait=0.01, concurrency=1000),
+    "network": Workload(backlog.measure_over_a_network, 100_000, EVERY_PEER),
+    "steady": Workload(steady.measure, 300, BEST_PEER, "seconds", runs=1),
+    "bulk-insert": Workload(bulk_insert.measure, 100_000, EVERY_PEER),
+    "single-insert": Workload(single_insert.measure, 3_000, EVERY_PEER, scales=False),
+    "pickup": Workload(pickup.measure, 200, EVERY_PEER, scales=False),
+    "obstacles": Workload(obstacles.measure, 500_000, runs=1),
+    "processes": Workload(backlog.measure_processes, 300_000),
+    "idle": Workload(idle.measure, 20, unit="seconds", runs=1),
+    "ceiling": Workload(ceiling.measure, 200_000),
+    "global-limit": _backlog(20_000, BEST_PEER, global_limit=100),
+    "pubsub": Workload(pubsub.measure, 100_000),
+    "composition": Workload(composition.measure, 100_000),
+    "plugins": Workload(plugins.measure, 100_000),
+    "asyncio-handlers": _backlog(100_000, BEST_PEER, runner="asyncio"),
+    "def-handlers": _backlog(50_000, BEST_PEER, runner="def"),
+    "faces": Workload(faces.measure_inserts, 2_000, BEST_PEER),
+    "isolation": Workload(faces.measure_isolation, 50, unit="examples"),
+    "restarts": Workload(restarts.measure, 20, unit="restarts", runs=1),
+    "idle-exit": Workload(idle_exit.measure, 10, unit="exits", runs=1),
+    "http-requests": Workload(http_requests.measure, 10_000, unit="requests"),
+}

@@ -1,0 +1,54 @@
+"""PostgreSQL's own limit: the claim and the save, back to back in the server, with no worker."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+
+from benchmarks import roles
+
+LOOP = """
+do $$
+declare
+    v_worker constant bigint := pg_backend_pid();
+    v_claim bigint := 0;
+    v_ids bigint[];
+    v_at float8 := 0;
+    v_id bigint := 0;
+begin
+    insert into trioqueue.worker (id, name, handles, schedules, lease)
+    values (v_worker, 'ceiling', '{}', '{}', '1 hour');
+    loop
+        v_claim := v_claim + 1;
+        select array_agg(id), max(run_at), max(id) into v_ids, v_at, v_id
+        from trioqueue.claim_jobs(v_worker, v_claim, jsonb_build_array(jsonb_build_object(
+            'queue', 'queue0', 'kinds', array['kind0'], 'wanted', 1000, 'free', 100, 'threads', 0,
+            'after_priority', 0, 'after_run_at', v_at, 'after_id', v_id
+        )), false) where id is not null;
+        commit;
+        exit when v_ids is null;
+        perform trioqueue.save_outcomes(
+            v_worker, v_ids, array_fill(v_claim, array[cardinality(v_ids)]), null, null
+        );
+        commit;
+    end loop;
+end $$
+"""
+
+
+def measure(trial, jobs):
+    def work(_):
+        with psycopg.connect(trial.url, autocommit=True) as conn:
+            conn.execute(LOOP)
+
+    figures = {}
+    for connections in 1, 2:
+        trial.call(roles.insert_in_batches, jobs)
+        trial.execute("analyze")
+        start = time.perf_counter()
+        with ThreadPoolExecutor(connections) as threads:
+            list(threads.map(work, range(connections)))
+        figures[f"jobs/s, {connections} at a time"] = jobs / (time.perf_counter() - start)
+        trial.verify(completed=jobs)
+        trial.start_afresh()
+    return figures
