@@ -22,8 +22,9 @@ from trioqueue.model.errors import (
 )
 from trioqueue.model.events import Event, EventType, Metric
 from trioqueue.model.job import Job
-from trioqueue.model.kinds import job
+from trioqueue.model.kinds import job, untyped
 from trioqueue.model.messages import Message, Publish, Published, SubscriptionInfo
+from trioqueue.model.operations import Activity, Finding, WorkerInfo
 from trioqueue.model.options import Insert, Inserted
 from trioqueue.model.queues import Queue, QueueStats, Rate
 from trioqueue.model.records import AttemptError, JobRecord
@@ -38,6 +39,7 @@ from trioqueue.runtime.shutdown import Shutdown, ShutdownResult
 
 __all__ = [
     "SUCCESS",
+    "Activity",
     "App",
     "AttemptError",
     "CancelJob",
@@ -46,6 +48,7 @@ __all__ = [
     "Event",
     "EventStream",
     "EventType",
+    "Finding",
     "Insert",
     "InsertBatch",
     "InsertParams",
@@ -84,6 +87,8 @@ __all__ = [
     "TrioqueueError",
     "Unique",
     "UsageError",
+    "WorkerInfo",
     "job",
     "plugin",
+    "untyped",
 ]

@@ -27,10 +27,13 @@ begin
         )), false) where id is not null;
         commit;
         exit when v_ids is null;
-        perform trioqueue.save_outcomes(
-            v_worker, v_ids, array_fill(v_claim, array[cardinality(v_ids)]), null, null
-        );
-        commit;
+        -- The other's claim may hold a lock on some, which are then tried again.
+        while v_ids <> '{}' loop
+            v_ids := array(select id from trioqueue.save_outcomes(
+                v_worker, v_ids, array_fill(v_claim, array[cardinality(v_ids)]), null, null
+            ));
+            commit;
+        end loop;
     end loop;
 end $$
 """

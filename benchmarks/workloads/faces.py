@@ -71,6 +71,7 @@ async def sqlalchemy_async_connection(app, url):
 
 @asynccontextmanager
 async def django_connection(app, url):
+    from django import setup
     from django.conf import settings
     from django.db import connection
     from psycopg.conninfo import conninfo_to_dict
@@ -78,6 +79,7 @@ async def django_connection(app, url):
     options = conninfo_to_dict(url)
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": options.pop("dbname")}
     settings.configure(DATABASES={"default": database | {"OPTIONS": options}})
+    setup()
     yield _blocking(lambda args: app.sync.insert(args, conn=connection))
 
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NoReturn, Self, Unpack
 from trioqueue.app import transactions
 from trioqueue.app.binding import Binding
 from trioqueue.app.declarations import Declaration, HandlerSpec
+from trioqueue.app.doctor import diagnose
 from trioqueue.app.jobs import Jobs
 from trioqueue.app.planning import make_plan, plugin_routes
 from trioqueue.app.queues import Queues
@@ -23,10 +24,13 @@ from trioqueue.app.router import Router
 from trioqueue.app.schedules import Schedules
 from trioqueue.app.subscriptions import Topics
 from trioqueue.app.sync import SyncApp
+from trioqueue.app.workers import Workers
 from trioqueue.engine.observers import EventStream
 from trioqueue.model.checks import check_int
+from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.kinds import OMITTED, check_retry
+from trioqueue.model.operations import Finding
 from trioqueue.model.options import Inserted, InsertOptions
 from trioqueue.model.queues import Queue, check_queues
 from trioqueue.model.retry import RetryPolicy
@@ -76,6 +80,7 @@ class App(Router):
         self.queues = Queues(self)
         self.topics = Topics(self)
         self.schedules = Schedules(self)
+        self.workers = Workers(self)
         self.sync = SyncApp(self)
 
     @property
@@ -124,6 +129,11 @@ class App(Router):
         run.run_blocking(make_plan(self), self.shutdown)
 
     @property
+    def is_connected(self) -> bool:
+        """Whether a `connect()` or `running()` block, or `app.sync`, holds the database open."""
+        return self._binding.database.is_open
+
+    @property
     def serves_http(self) -> bool:
         """Whether running opens a port: for `http=`, `health=True` or a plugin's routes."""
         return self._http is not None or self.settings.health or bool(plugin_routes(self))
@@ -143,6 +153,13 @@ class App(Router):
     def migration_sql(self) -> str:
         """The SQL that sets up the schema, for those who run their own migrations."""
         return migration_script(self._binding.database.sql)
+
+    async def diagnose(self, patience: Duration = 60) -> list[Finding]:
+        """Check the database, and what may hold jobs up. It needs no `connect()`.
+
+        A transaction counts as holding back vacuum once it has been open for `patience`.
+        """
+        return await diagnose(self._binding.database, to_seconds(patience, "patience", UsageError))
 
     # Producing.
 
@@ -191,7 +208,7 @@ class App(Router):
 
     def _rebind(self, binding: Binding) -> None:
         self._binding.database.stop_keeping_open()
-        if self.shutdown._is_running or self._binding.database.is_open:
+        if self.shutdown._is_running or self.is_connected:
             raise UsageError("settings cannot change while the app is connected or running")
         self._binding = binding
 

@@ -40,7 +40,7 @@ class Jobs(Face):
         """One page, in the order of ids. For the next, pass the last job's id as `after`."""
         params = check_filters(filters) | {
             "limit": check_int(limit, "limit", InvalidJob, high=_LONGEST_PAGE),
-            "after": None if after is None else check_id(after),
+            "below" if newest_first else "above": None if after is None else check_id(after),
         }
         rows = await self._query(
             "list_newest_first" if newest_first else "list_oldest_first", params
@@ -113,11 +113,11 @@ class Jobs(Face):
         """A page at a time, oldest first. Jobs inserted meanwhile are left out."""
         params = check_filters(filters) | ({"finished": False} if unfinished else {})
         [(newest,)] = await self._query("newest_id")
-        params |= {"after": 0, "through": newest or 0, "limit": _JOBS_PER_CHANGE}
+        params |= {"below": (newest or 0) + 1, "limit": _JOBS_PER_CHANGE}
         count = 0
-        while ids := [id for (id,) in await self._query("matching_ids", params)]:
+        while ids := [id for (id,) in await self._query("oldest_ids", params)]:
             count += await change(ids)
-            params["after"] = ids[-1]
+            params["above"] = ids[-1]
         return count
 
     async def _cancel(self, ids: builtins.list[int]) -> int:

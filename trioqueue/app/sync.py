@@ -60,6 +60,7 @@ class SyncQueues:
         self.pause = blocking(this, queues.pause)
         self.resume = blocking(this, queues.resume)
         self.stats = blocking(this, queues.stats)
+        self.activity = blocking(this, queues.activity)
 
 
 class SyncTopics:
@@ -79,6 +80,11 @@ class SyncSchedules:
         self.fire = blocking(this, schedules.fire)
 
 
+class SyncWorkers:
+    def __init__(self, app: "App") -> None:
+        self.list = blocking(lambda: app, app.workers.list)
+
+
 class SyncApp:
     def __init__(self, app: "App") -> None:
         self._app = app
@@ -88,6 +94,7 @@ class SyncApp:
         self.queues = SyncQueues(app)
         self.topics = SyncTopics(app)
         self.schedules = SyncSchedules(app)
+        self.workers = SyncWorkers(app)
 
     def close(self) -> None:
         """Close the connections now, not at exit. A later call opens them again."""

@@ -11,8 +11,17 @@ from trioqueue.model.errors import TrioqueueError
 # A command's name, which is that of the module that defines it as `command`, and its summary.
 COMMANDS = {
     "demo": "Watch jobs run, retry and survive a SIGTERM. Needs no set-up.",
+    "dev": "Serve an app with a database and the dashboard, restarting on edits.",
+    "doctor": "Check the database, and what may hold jobs up.",
+    "jobs": "List, show, retry, cancel, delete and insert jobs.",
     "migrate": "Create, upgrade or check the database schema.",
+    "queues": "List, pause and resume queues.",
     "run": "Serve an app until it is told to stop.",
+    "schedules": "List and remove schedules.",
+    "top": "Watch the queues live.",
+    "topics": "List subscriptions, and replay their dead letters.",
+    "ui": "Serve the dashboard.",
+    "workers": "List the worker processes.",
 }
 
 INTERRUPTED = 130

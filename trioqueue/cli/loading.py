@@ -11,7 +11,7 @@ import click
 from trioqueue import App
 
 
-def load_app(target: str) -> App:
+def split_target(target: str) -> tuple[str, str]:
     module_name, _, attribute = target.strip().partition(":")
     names = [*module_name.split("."), *attribute.split(".")]
     if not all(name.isidentifier() for name in names) or module_name.endswith(".py"):
@@ -19,6 +19,11 @@ def load_app(target: str) -> App:
             f"{target!r} does not name an app; write MODULE:APP, such as service:app for the "
             "variable app in service.py."
         )
+    return module_name, attribute
+
+
+def load_app(target: str) -> App:
+    module_name, attribute = split_target(target)
     sys.path.insert(0, os.getcwd())
     try:
         module = importlib.import_module(module_name)

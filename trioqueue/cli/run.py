@@ -4,7 +4,9 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 import click
 import trio
@@ -35,12 +37,15 @@ _LOG_FORMAT = "%(asctime)s [%(process)d] %(levelname)s %(name)s: %(message)s"
     help="Keep N processes alive, sharing one HTTP port.",
 )
 @click.option("--parent", type=int, hidden=True)
+# For `dev`: the environment's database wins over the app's own.
+@click.option("--adopt", is_flag=True, hidden=True)
 def command(
     target: str,
     only: tuple[str, ...],
     listen: str | None,
     processes: int | None,
     parent: int | None,
+    adopt: bool,
 ) -> None:
     """Serve the app until SIGTERM or Ctrl+C, then exit with its shutdown's code."""
     if os.getpid() == 1:
@@ -48,19 +53,23 @@ def command(
         # came while the app was being imported would be lost.
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     hasten_exit()
+    prepare = partial(_prepare, target, only, listen, adopt)
     if parent is not None:
-        sys.exit(_serve_for(Parent(parent), target, only, listen))
-    app = _prepare(target, only, listen)
+        sys.exit(_serve_for(Parent(parent), prepare))
+    app = prepare()
     if processes is None:
         sys.exit(trio.run(app.serve).code)
     sys.exit(_supervise(app, [*(f"--only={names}" for names in only), target], processes))
 
 
-def _prepare(target: str, only: tuple[str, ...], listen: str | None) -> App:
+def _prepare(target: str, only: tuple[str, ...], listen: str | None, adopt: bool) -> App:
     names = " ".join(only).replace(",", " ").split()
     if only and not names:
         raise click.UsageError("--only needs at least one name.")
     app = load_app(target)
+    if adopt:
+        given = App().settings
+        app.configure(given.database, schema=given.schema)
     if names:
         app.configure(only=names)
     if listen is not None:
@@ -87,9 +96,9 @@ def _supervise(app: App, arguments: list[str], processes: int) -> int:
         return trio.run(Supervisor(arguments, app.settings, listener).run, processes)
 
 
-def _serve_for(parent: Parent, target: str, only: tuple[str, ...], listen: str | None) -> int:
+def _serve_for(parent: Parent, prepare: Callable[[], App]) -> int:
     try:
-        return trio.run(parent.serve, _prepare(target, only, listen))
+        return trio.run(parent.serve, prepare())
     except (TrioqueueError, click.ClickException) as error:
         # The parent says it, once, however many of its children fail in the same way.
         if parent.report_failure(str(error)):

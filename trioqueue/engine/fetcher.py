@@ -17,6 +17,7 @@ from trioqueue.engine.intake import Intake, Request
 from trioqueue.engine.lease import Lease
 from trioqueue.engine.recorder import Recorder
 from trioqueue.engine.saving import Outcome
+from trioqueue.engine.tally import Tally
 from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.job import Claim, Job, Row
@@ -43,6 +44,7 @@ class Fetcher:
         recorder: Recorder,
         thread_room: ThreadRoom,
         wakeup: Wakeup,
+        tally: Tally,
     ) -> None:
         self._intakes = {intake.lane.name: intake for intake in intakes}
         self._link = link
@@ -53,6 +55,7 @@ class Fetcher:
         self._recorder = recorder
         self._thread_room = thread_room
         self._wakeup = wakeup
+        self._tally = tally
         self._numbers = itertools.count(1)
         # A job that has crashed three times. One at a time, so that a crash has one culprit.
         self._suspect: Job[Any] | None = None
@@ -153,5 +156,7 @@ class Fetcher:
                 self._executor.deliver(lane, [self._suspect], first=True)
             intake.answered(report, jobs[-1]._row if jobs else None, now, now - began)
             if jobs:
+                first = jobs[0]._row
+                self._tally.count_wait(lane.name, report.now - max(first[6], first[7]))
                 self._executor.deliver(lane, jobs)
             start = end + 1

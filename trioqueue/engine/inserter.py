@@ -1,6 +1,9 @@
 """The insert pipeline, for every producer. Nothing reaches the database until all is checked."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby, islice, repeat
+from typing import Any
 
 import attrs
 from msgspec.structs import replace
@@ -16,10 +19,12 @@ from trioqueue.plugins.base import InsertBatch
 from trioqueue.plugins.insert import run_insert
 from trioqueue.plugins.stack import Stack, merge
 from trioqueue.store.callers import adapt
+from trioqueue.store.direct import call
 from trioqueue.store.rows import EncodedJob, insert_chunks, insert_runs
 from trioqueue.store.sessions import Session
 
 _INSERT_POINTS = ("insert_many", "insert_begin", "insert_end")
+_ENCODED_TOGETHER = 250
 
 
 @attrs.frozen(eq=False)
@@ -76,32 +81,38 @@ class Inserter:
         # Jobs of one kind share one `Options`, so that the store can send it once.
         shared: dict[type, tuple[Producer, Options]] = {}
         try:
-            for item in items:
-                args = item.args if isinstance(item, Insert) else item
-                if (known := shared.get(type(args))) is None:
-                    producer = self._producer(topic or _kind_of(args))
-                    known = shared[type(args)] = producer, replace(producer.options, **overrides)
-                    prepared.has_plugins |= producer.has_plugins
-                    prepared.guarded |= bool(producer.kind.unique_key or known[1].after)
+            for values, own_options in _alike(items):
+                if (known := shared.get(type(values[0]))) is None:
+                    producer = self._producer(topic or _kind_of(values[0]))
+                    known = producer, replace(producer.options, **overrides)
+                    shared[type(values[0])] = known
                 producer, merged = known
-                kind = producer.kind
-                if isinstance(item, Insert):
-                    merged = replace(merged, **check_options(item.options))
-                    prepared.guarded |= merged.after is not None
-                encoded = kind.codec.encode(args, self._max_bytes)
-                if (key := merged.key) is not None:
-                    merged = replace(merged, key=None)
-                elif kind.key is not None:
-                    key = _key_of(kind, args)
-                prepared.jobs.append(
-                    (merged, encoded, key, kind.unique_key and kind.unique_key(args))
-                )
-                prepared.sources.append((args, producer))
+                if own_options:
+                    merged = replace(merged, **check_options(own_options))
+                self._add(prepared, values, producer, merged)
         except InvalidJob as error:
-            if prepared.jobs:
-                raise InvalidJob(f"at index {len(prepared.jobs)}: {error}") from None
+            error.index = len(prepared.jobs)
+            if error.index:
+                error.args = (f"at index {error.index}: {error}",)
             raise
         return prepared
+
+    def _add(
+        self, prepared: Prepared, values: list[object], producer: Producer, options: Options
+    ) -> None:
+        """Lazily, so that `prepared.jobs` ends just before a job that is refused."""
+        kind = producer.kind
+        prepared.has_plugins |= producer.has_plugins
+        prepared.guarded |= bool(kind.unique_key or options.after)
+        keys: Iterable[str | None] = repeat(options.key)
+        if options.key is not None:
+            options = replace(options, key=None)
+        elif kind.key is not None:
+            keys = map(partial(_key_of, kind), values)
+        unique_keys = map(kind.unique_key, values) if kind.unique_key else repeat(None)
+        encoded = kind.codec.encode_all(values, self._max_bytes)
+        prepared.jobs += zip(repeat(options), encoded, keys, unique_keys)
+        prepared.sources += zip(values, repeat(producer))
 
     def _producer(self, kind: Kind) -> Producer:
         if (producer := self._producers.get(kind)) is None:
@@ -137,7 +148,7 @@ class Inserter:
     async def _store(
         self, session: Session, prepared: Prepared, jobs: Sequence[EncodedJob]
     ) -> list[Inserted]:
-        chunks = list(insert_chunks(jobs, guarded=prepared.guarded))
+        chunks = list(insert_chunks(jobs, guarded=prepared.guarded)) if jobs[1:2] else ()
         if len(chunks) <= 1:
             return await self._send(session, prepared, jobs) if jobs else []
         async with session.atomic():
@@ -146,16 +157,26 @@ class Inserter:
     async def _send(
         self, session: Session, prepared: Prepared, jobs: Sequence[EncodedJob]
     ) -> list[Inserted]:
-        sql, runs = self._database.sql, insert_runs(jobs)
+        sql, runs, count = self._database.sql, insert_runs(jobs), str(len(jobs))
         if prepared.topic is not None:
-            [(answer,)] = await session.execute(sql["publish"], [prepared.topic, runs, len(jobs)])
+            answer = await call(session, sql["publish"], prepared.topic, runs, count)
             deliveries, ids = from_json(answer)
             return [Published(id, False, False, deliveries) for id in ids]
         if prepared.guarded:
-            [(ids,)] = await session.execute(sql["insert_guarded_jobs"], [runs, len(jobs)])
+            ids = await call(session, sql["insert_guarded_jobs"], runs, count)
             return [Inserted(abs(id), id < 0) for id in from_json(ids)]
-        [(ids,)] = await session.execute(sql["insert_jobs"], [runs])
-        return [Inserted(id) for id in from_json(ids)]
+        ids = await call(session, sql["insert_one" if len(jobs) == 1 else "insert_jobs"], runs)
+        return list(map(Inserted, from_json(ids)))
+
+
+def _alike(items: Iterable[Any]) -> Iterator[tuple[list[object], Mapping[str, object]]]:
+    """Neighbours of one class, which are encoded together, and the options of their own."""
+    for cls, group in groupby(items, type):
+        if issubclass(cls, Insert):
+            yield from (([item.args], item.options) for item in group)
+        else:
+            while values := list(islice(group, _ENCODED_TOGETHER)):
+                yield values, {}
 
 
 def _kind_of(args: object) -> Kind:

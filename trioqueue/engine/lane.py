@@ -13,7 +13,7 @@ from trioqueue.model.job import Job
 STALE_AFTER = 0.6
 
 MOST_JOBS_AHEAD = 2000
-_MOST_BYTES_AHEAD = 8 * 2**20
+_MOST_BYTES_AHEAD = 4 * 2**20
 
 
 class Lane:
@@ -46,9 +46,9 @@ class Lane:
         if len(self.buffer) > self.refill_at:
             return 0
         self.pace.estimate(now, self.concurrency, self.most_ahead)
-        ahead = 0 if self.never_ahead else self.pace.ahead
-        self.refill_at = ahead // 2
-        return max(self.concurrency - self.busy + ahead - len(self.buffer), 0)
+        # The next batch is on its way while the last is worked.
+        self.refill_at = 0 if self.never_ahead else self.pace.ahead
+        return self.free + self.refill_at
 
     def take_waiting(self, received_before: float = math.inf) -> list[Job[Any]]:
         """Removes buffered jobs, oldest first. Safe from any thread."""

@@ -16,6 +16,7 @@ from trioqueue.bridge.permits import Permits
 from trioqueue.model.errors import DatabaseUnavailable, PoolTimeout
 from trioqueue.model.records import JobRecord
 from trioqueue.store.database import Database
+from trioqueue.store.listening import PROBE_EVERY, can_listen
 from trioqueue.store.rows import id_array, to_record
 from trioqueue.store.sessions import OwnSession, close_session
 
@@ -58,6 +59,7 @@ class Watch:
         self._turn = Permits(1)
         self._watcher: Waiter | None = None
         self._listening: OwnSession | None = None
+        self._deaf_until = 0.0
 
     async def until_ended(self, id: int, deadline: float) -> JobRecord | None:
         waiter = Waiter()
@@ -111,15 +113,29 @@ class Watch:
                         await self._check()
 
     async def _listen_and_check(self, waiter: Waiter, pause: float) -> None:
-        if self._listening is None:
-            self._listening = await self._database.open_session(listening=True)
-            await self._listening.execute(self._database.sql["listen_finished"])
+        if monotonic() < self._deaf_until:
+            await waiter.woken.wait(pause)
+        elif self._listening is None:
+            await self._start_listening()
         else:
             await self._listening.notifications(pause)
         began = monotonic()
         await self._check()
         if not waiter.ended:
             await waiter.woken.wait(max(_SHORTEST_GAP, monotonic() - began))
+
+    async def _start_listening(self) -> None:
+        self._listening = await self._database.open_session(listening=True)
+        is_listening = False
+        try:
+            if await can_listen(self._database, self._listening):
+                await self._listening.execute(self._database.sql["listen_finished"])
+                is_listening = True
+            else:
+                self._deaf_until = monotonic() + PROBE_EVERY
+        finally:
+            if not is_listening:
+                self._stop_listening()
 
     async def _check(self, *, only_new: bool = False) -> None:
         await self._turn.take()

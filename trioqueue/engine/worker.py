@@ -1,7 +1,7 @@
 """The job engine of one run, as a service of the runtime. Only wiring lives here."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -20,7 +20,9 @@ from trioqueue.engine.intake import Intake
 from trioqueue.engine.lane import Lane
 from trioqueue.engine.lease import Lease, renewal_interval
 from trioqueue.engine.recorder import Recorder
+from trioqueue.engine.saving import Outcome
 from trioqueue.engine.scheduler import Scheduler
+from trioqueue.engine.tally import Tally
 from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.errors import DatabaseUnavailable
@@ -46,6 +48,7 @@ class Worker:
         self._ended: list[int] = []
         self._has_ended = Wakeup()
         self._must_sweep = Wakeup()
+        self._tally = Tally()
 
         handles = {name: kinds for name, (_, kinds) in duties.worked.items()}
         lanes = [Lane(name, queue.concurrency) for name, (queue, _) in duties.worked.items()]
@@ -57,7 +60,7 @@ class Worker:
             link("saving results"),
             self._aftermath,
             retry_of=lambda kind: host.handlers[kind].retry,
-            on_saved=lambda outcomes: self._fetcher.on_saved(outcomes),
+            on_saved=self._on_saved,
             on_ended=self.on_ended,
         )
         self._executor = Executor(
@@ -88,6 +91,7 @@ class Worker:
             recorder=self._recorder,
             thread_room=thread_room,
             wakeup=has_room,
+            tally=self._tally,
         )
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -107,6 +111,7 @@ class Worker:
                 nursery.start_soon(self._recorder.run)
                 nursery.start_soon(self._fetcher.run)
                 nursery.start_soon(self._report_ended)
+                nursery.start_soon(self._tally.run, link)
                 if duties.worked or duties.schedules:
                     nursery.start_soon(
                         listener.listen, self._listen_link, self._on_notice, self._fetcher.announce
@@ -149,10 +154,15 @@ class Worker:
         for _ in range(2):
             with suppress(LinkFailed):
                 await self._fetch_link.run("retire", [self._lease.worker])
+                await self._tally.report(self._fetch_link)
                 break
         else:
             logger.warning("could not end the lease; it will expire instead")
         await self._aftermath.flushed()
+
+    def _on_saved(self, outcomes: Sequence[Outcome]) -> None:
+        self._fetcher.on_saved(outcomes)
+        self._tally.count_outcomes(outcomes)
 
     def _on_notice(self, payload: str) -> None:
         match payload.split():

@@ -1,7 +1,8 @@
 """JSON in and out. Typed values come back equal to what went in, or are refused by name."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Generic, NoReturn, TypeVar
@@ -71,7 +72,8 @@ def _decode_other(cls: Any, value: Any) -> Any:
     return value  # msgspec reports the mismatch, with its path
 
 
-to_json: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_encode_other).encode
+_encoder = msgspec.json.Encoder(enc_hook=_encode_other)
+to_json: Callable[[Any], bytes] = _encoder.encode
 from_json: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
 
 
@@ -95,6 +97,10 @@ def _encode(value: Any, field: str, max_bytes: int) -> bytes:
     except Exception as error:
         _check_leaves(value, field, each_encodes=True)
         raise InvalidJob(f"{field} cannot be stored: {error}") from None
+    return _checked(encoded, value, field, max_bytes)
+
+
+def _checked(encoded: bytes, value: Any, field: str, max_bytes: int) -> bytes:
     size = len(encoded)
     if size > max_bytes:
         raise InvalidJob(
@@ -166,9 +172,9 @@ class Codec(Generic[T]):
         self._name = name
 
     @cached_property
-    def _decode(self) -> Callable[[bytes | str], T]:
+    def _decoder(self) -> msgspec.json.Decoder[T]:
         try:
-            return msgspec.json.Decoder(self._cls, dec_hook=_decode_other).decode
+            return msgspec.json.Decoder(self._cls, dec_hook=_decode_other)
         except (TypeError, NameError, NotImplementedError) as error:
             raise InvalidJob(
                 f"{self._name} cannot be read from JSON; change its annotations: {error}"
@@ -180,9 +186,9 @@ class Codec(Generic[T]):
 
     def encode(self, value: T, max_bytes: int) -> bytes:
         encoded = _encode(value, self._name, max_bytes)
-        decode = self._decode
+        decoder = self._decoder
         try:
-            received = decode(encoded)
+            received = decoder.decode(encoded)
         except Exception as error:
             _check_leaves(value, self._name)
             self._refuse(error, "does not fit its annotations")
@@ -192,10 +198,23 @@ class Codec(Generic[T]):
                 raise InvalidJob(fault)
         return encoded
 
+    def encode_all(self, values: list[T], max_bytes: int) -> Iterable[bytes]:
+        """As `encode` on each in turn, but a batch with no fault in it is checked as a whole."""
+        with suppress(Exception):  # `encode` will name the fault
+            if len(values) > 1 and self._trust_equality:
+                text = _encoder.encode_lines(values)
+                lines = text.splitlines()
+                if max(map(len, lines)) > min(MAX_DEPTH, max_bytes) or b"\\u0000" in text:
+                    for line, value in zip(lines, values, strict=True):
+                        _checked(line, value, self._name, max_bytes)
+                if len(lines) == len(values) and self._decoder.decode_lines(text) == values:
+                    return lines
+        return (self.encode(value, max_bytes) for value in values)
+
     def decode(self, encoded: bytes | str) -> T:
-        decode = self._decode
+        decoder = self._decoder
         try:
-            return decode(encoded)
+            return decoder.decode(encoded)
         except Exception as error:
             self._refuse(error, "no longer fits what was stored")
 

@@ -1,5 +1,8 @@
 """The exceptions that trioqueue raises, and those that handlers and plugins raise to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from trioqueue.model.durations import Duration, to_seconds
 
 
@@ -21,6 +24,9 @@ class StartupError(TrioqueueError):
 
 class InvalidJob(TrioqueueError, ValueError):
     """Args, options or a result cannot be stored, or stored args no longer fit their class."""
+
+    #: For a job that an insert refused, its place in the batch.
+    index: int | None = None
 
 
 class PluginError(TrioqueueError, TypeError):
@@ -69,6 +75,22 @@ class CancelJob(Exception):
 
 class Skip(Exception):
     """Raise in middleware, before its `yield`, to skip the operation that it wraps."""
+
+
+class MissingExtra(ConfigurationError, ImportError):
+    """A feature needs packages that are not installed."""
+
+
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Round the imports of a feature's optional packages."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"{error.name} is not installed; install trioqueue with its {name} extra, as "
+            f"trioqueue[{name}]"
+        ) from error
 
 
 def sole_leaf(error: BaseException) -> BaseException:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
-from trioqueue.model.checks import check_known, check_text
+from trioqueue.model.checks import check_id, check_known, check_text
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.options import Key, check_key
-from trioqueue.model.states import State
+from trioqueue.model.states import FINAL_STATES, State
 
 
 class JobFilters(TypedDict, total=False):
@@ -17,20 +17,36 @@ class JobFilters(TypedDict, total=False):
     kind: str | None
     key: Key | None
     tag: str | None
+    #: The highest id.
+    up_to: int | None
 
 
 def check_filters(filters: Mapping[str, object]) -> dict[str, object]:
     """The parameters of the `filters` query."""
     check_known(filters, JobFilters.__annotations__, "filter", InvalidJob)
-    params: dict[str, object] = {"states": None, "live": True, "finished": True}
+    up_to = filters.get("up_to")
+    params: dict[str, object] = {"above": None, "below": None}
+    params["up_to"] = None if up_to is None else check_id(up_to, "up_to")
     for name in ("queue", "kind", "key", "tag"):
         check = check_key if name == "key" else check_text
         value = filters.get(name)
         params[name] = None if value is None else check(value, name, InvalidJob)
-    if (wanted := filters.get("state")) is not None:
-        several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
-        names = [str(name).strip().lower() for name in (wanted if several else [wanted])]  # type: ignore[attr-defined]
-        check_known(names, [state.value for state in State], "state", InvalidJob)
-        finals = [State(name).is_final for name in names]
-        params |= {"states": names, "live": not all(finals), "finished": any(finals)}
-    return params
+    states = _states(filters.get("state"))
+    # A job that has fallen due is shown as available before it is stored as that.
+    stored = states | ({State.SCHEDULED, State.RETRYABLE} if State.AVAILABLE in states else set())
+    return params | {
+        "queues": params["queue"] and [params["queue"]],
+        "states": "{" + ",".join(states) + "}",
+        "stored": "{" + ",".join(stored) + "}",
+        "live": bool(states - FINAL_STATES),
+        "finished": bool(states & FINAL_STATES),
+    }
+
+
+def _states(wanted: object) -> set[State]:
+    if wanted is None:
+        return set(State)
+    several = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    names = [str(name).strip().lower() for name in several]
+    check_known(names, [state.value for state in State], "state", InvalidJob)
+    return set(map(State, names))

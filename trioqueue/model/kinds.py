@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ATTRIBUTE = "__trioqueue_kind__"
+_DEFAULT_OPTIONS = {"queue": "default", "priority": 0}
 
 
 class Omitted(enum.Enum):
@@ -86,7 +87,7 @@ def job(
         raise ConfigurationError(f"aliases must be a list of names, such as [{aliases!r}]")
     names = tuple(check_name(alias, "each of aliases", ConfigurationError) for alias in aliases)
     given = {"queue": queue, "priority": priority, "max_attempts": max_attempts, "tags": tags}
-    options = {"queue": "default", "priority": 0} | check_options(given, ConfigurationError)
+    options = _DEFAULT_OPTIONS | check_options(given, ConfigurationError)
     if not isinstance(unique, Unique | None):
         raise ConfigurationError(f"write unique=trioqueue.Unique(), not unique={unique!r}")
     if not isinstance(plugins, Iterable):
@@ -113,6 +114,16 @@ def job(
         return cls
 
     return mark
+
+
+def untyped(kind: str) -> type[dict[str, Any]]:
+    """A `dict` class for the args of `kind`, for a producer that lacks the kind's own class.
+
+    Its jobs get the default options, not those of the kind, and are never unique.
+    """
+    check_name(kind, "kind", ConfigurationError)
+    marked = Kind(name=kind, codec=Codec(dict, "args"), options=_DEFAULT_OPTIONS)
+    return type(kind, (dict,), {_ATTRIBUTE: marked})
 
 
 def fields_of(cls: object, user: str) -> list[str]:

@@ -105,3 +105,7 @@ class QueueStats:
     rate: Rate | None = None
     key_rate: Rate | None = None
     ordered: bool = False
+
+    @property
+    def unfinished(self) -> int:
+        return self.pending + self.scheduled + self.available + self.running + self.retryable

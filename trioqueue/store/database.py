@@ -88,8 +88,8 @@ class Database:
         return self._pool is not None
 
     @asynccontextmanager
-    async def opened(self, may: May) -> AsyncIterator[list[int]]:
-        """Yields the versions of the schema that it applied."""
+    async def opened(self, may: May | None) -> AsyncIterator[list[int]]:
+        """Yields the versions of the schema that it applied. `None` does not look at it."""
         if self._settings.database is None:
             raise ConfigurationError(
                 "this app needs a database: give it a PostgreSQL URL, in App(database=...) or "
@@ -103,10 +103,10 @@ class Database:
             stack.callback(self._leave)
             try:
                 async with self.borrow() as session:
-                    applied = await ensure_schema(session, self.sql, may)
+                    applied = [] if may is None else await ensure_schema(session, self.sql, may)
             except psycopg.OperationalError as error:
                 raise DatabaseUnavailable(f"the database failed at start: {error}") from None
-            self._schema_seen = True
+            self._schema_seen |= may is not None
             yield applied
 
     def keep_open(self) -> None:

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import psycopg
@@ -11,6 +12,7 @@ import trio
 
 from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.store.database import Database
+from trioqueue.store.listening import can_listen
 from trioqueue.store.sessions import (
     READ_COMMITTED,
     AsyncSession,
@@ -106,6 +108,9 @@ class Link:
         """Run a named query. Raises `LinkFailed`."""
         sql = self._database.sql[query]
         return await self._use(lambda session: run_read_committed(session, sql, params))
+
+    async def can_listen(self) -> bool:
+        return await self._use(partial(can_listen, self._database))
 
     async def transact(self, body: Callable[[AsyncSession], Awaitable[T]]) -> T:
         """Await `body` in a transaction. Raises `LinkFailed` for errors of the database."""

@@ -1,7 +1,8 @@
 """Converts between the model's values and the parameters and rows of the queries."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -34,12 +35,14 @@ def json_text(value: object) -> str:
 def insert_chunks(jobs: Sequence[EncodedJob], *, guarded: bool) -> Iterator[Sequence[EncodedJob]]:
     most_jobs = len(jobs) if guarded else _JOBS_PER_INSERT
     most_bytes = _BYTES_PER_GUARDED_INSERT if guarded else _BYTES_PER_INSERT
-    start = size = 0
-    for end, (options, args, _, _) in enumerate(jobs, 1):
-        size += 100 + len(args) + len(options.metadata or "")
-        if end - start == most_jobs or size >= most_bytes or end == len(jobs):
-            yield jobs[start:end]
-            start, size = end, 0
+    # For each job, the bytes up to its end.
+    ends = list(accumulate([100 + len(job[1]) + len(job[0].metadata or "") for job in jobs]))
+    start = 0
+    while start < len(jobs):
+        last = bisect_left(ends, (ends[start - 1] if start else 0) + most_bytes)
+        end = min(last + 1, start + most_jobs)
+        yield jobs[start:end]
+        start = end
 
 
 def insert_runs(jobs: Sequence[EncodedJob]) -> str:
@@ -70,8 +73,8 @@ def to_record(row: tuple[Any, ...]) -> JobRecord:
         kind=kind,
         queue=queue,
         state=State(state),
-        args=from_json(args),
-        result=from_json(result or "null"),
+        args=_readable(args),
+        result=_readable(result or "null"),
         attempt=attempt,
         max_attempts=max_attempts,
         crashes=crashes,
@@ -87,3 +90,11 @@ def to_record(row: tuple[Any, ...]) -> JobRecord:
         finished_at=finished_at,
         message_id=row[19],
     )
+
+
+def _readable(text: str) -> Any:
+    """SQL can store a number that Python refuses; that job must not break a whole listing."""
+    try:
+        return from_json(text)
+    except msgspec.DecodeError:
+        return text

@@ -32,6 +32,10 @@ async def _read_version(session: Session, sql: Sql) -> tuple[bool, int]:
     return exists, (await session.execute(sql["schema_version"]))[0][0] if versioned else 0
 
 
+async def schema_version(session: Session, sql: Sql) -> int:
+    return (await _read_version(session, sql))[1]
+
+
 def _needs_migrating(sql: Sql, version: int, may: May) -> bool:
     # A newer schema is accepted: during a rolling deploy, old processes run beside new ones.
     if version >= sql.latest_version:
@@ -45,7 +49,7 @@ def _needs_migrating(sql: Sql, version: int, may: May) -> bool:
 async def ensure_schema(session: Session, sql: Sql, may: May) -> list[int]:
     """Returns the versions that it applied."""
     try:
-        if not _needs_migrating(sql, (await _read_version(session, sql))[1], may):
+        if not _needs_migrating(sql, await schema_version(session, sql), may):
             return []
         async with session.atomic():
             await session.execute(READ_COMMITTED)

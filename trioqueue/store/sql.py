@@ -8,7 +8,7 @@ from importlib.resources.abc import Traversable
 
 _QUERY_NAME = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"^--.*\n", re.MULTILINE)
-_PLACEHOLDER = re.compile(r"\{(schema|channel|fixed_plans|filters|record)\}")
+_PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 
 
 def _entries(folder: Traversable) -> list[Traversable]:
@@ -41,6 +41,7 @@ class Sql(dict[str, str]):
         self.schema = schema
         # A schema's name can fill all 63 bytes of a channel's name.
         self.channel = "trioqueue_" + hashlib.sha256(schema.encode()).hexdigest()[:16]
+        self.update(schema=f'"{schema}"', channel=self.channel)
 
     def __missing__(self, name: str) -> str:
         query = self[name] = self._fill(_queries()[name])
@@ -55,5 +56,9 @@ class Sql(dict[str, str]):
         return f"{self._fill(_migrations()[version])}\n{record};\n"
 
     def _fill(self, template: str) -> str:
-        names = {"schema": f'"{self.schema}"', "channel": self.channel}
-        return _PLACEHOLDER.sub(lambda match: names.get(match[1]) or self[match[1]], template)
+        """`{name}` stands for a query's text; anything else in braces is an array."""
+
+        def replace(match: re.Match[str]) -> str:
+            return self[match[1]] if match[1] in self or match[1] in _queries() else match[0]
+
+        return _PLACEHOLDER.sub(replace, template)

@@ -1,4 +1,4 @@
-"""A `psycopg.AsyncConnection` that waits with trio. All use of psycopg's internals is here.
+"""A `psycopg.AsyncConnection` that waits with trio, on psycopg's internals.
 
 A cancelled query is cancelled on the server too, and drained, so the connection stays usable.
 BEGIN, COMMIT and ROLLBACK are given time to finish, so a block's exit tells the truth.

@@ -7,32 +7,46 @@ message_id
 select {record} from {schema}.any_job where id = any(%s::bigint[])
 
 -- name: filters
-(%(states)s::text[] is null or state = any(%(states)s::text[]::{schema}.state[]))
-and (%(queue)s::text is null or queue = %(queue)s)
+-- A queue is always named, so that the indexes that begin with it serve the other filters.
+queue = any(coalesce(%(queues)s::text[], array(select {schema}.queue_names())))
+and state = any(%(stored)s::{schema}.state[])
 and (%(kind)s::text is null or kind = %(kind)s)
 and (%(key)s::text is null or key = %(key)s)
-and (%(tag)s::text is null or %(tag)s = any(tags))
--- Lets the planner leave out a whole table.
-and (%(live)s or finished_at is not null) and (%(finished)s or finished_at is null)
+and (%(tag)s::text is null or tags @> array[%(tag)s::text])
+and (%(above)s::bigint is null or id > %(above)s)
+and (%(below)s::bigint is null or id < %(below)s)
+and (%(up_to)s::bigint is null or id <= %(up_to)s)
 
--- name: list_oldest_first
-select {record} from {schema}.any_job where {filters} and id > coalesce(%(after)s::bigint, 0)
+-- name: live
+from {schema}.job where %(live)s and {filters}
+and (state not in ('scheduled', 'retryable')
+     or {schema}.shown_state(state, run_at) = any(%(states)s::{schema}.state[]))
+
+-- name: finished
+from {schema}.finished_job where %(finished)s and {filters}
+
+-- name: oldest_ids
+-- Each table is planned apart: a filter that is common in one may be rare in the other.
+(select id {live} order by id limit %(limit)s)
+union all (select id {finished} order by id limit %(limit)s)
 order by id limit %(limit)s
 
--- name: list_newest_first
-select {record} from {schema}.any_job
-where {filters} and (%(after)s::bigint is null or id < %(after)s)
+-- name: newest_ids
+(select id {live} order by id desc limit %(limit)s)
+union all (select id {finished} order by id desc limit %(limit)s)
 order by id desc limit %(limit)s
+
+-- name: list_oldest_first
+select {record} from {schema}.any_job where id = any(array({oldest_ids})) order by id
+
+-- name: list_newest_first
+select {record} from {schema}.any_job where id = any(array({newest_ids})) order by id desc
 
 -- name: newest_id
 select max(id) from {schema}.any_job
 
--- name: matching_ids
-select id from {schema}.any_job where {filters} and id > %(after)s and id <= %(through)s
-order by id limit %(limit)s
-
 -- name: count_jobs
-select count(*) from {schema}.any_job where {filters}
+select (select count(*) {live}) + (select count(*) {finished})
 
 -- name: ended_among
 select * from {schema}.ended_among(%s::bigint[], %s::integer)
@@ -70,3 +84,20 @@ select queue, state::text, jobs from {schema}.sample_states()
 select name, kind, jobs
 from {schema}.queue_names() as name, {schema}.due_by_kind(name, %s)
 where not handled and oldest < statement_timestamp() - {schema}.seconds(%s)
+
+-- name: activity
+-- The current period is left out: it is still being counted.
+select to_timestamp(wanted * %(seconds)s::integer), coalesce(sum(completed), 0)::bigint,
+       coalesce(sum(failed), 0)::bigint, coalesce(max(longest_wait), 0)
+from (select floor(date_part('epoch', now()) / %(seconds)s::integer)::bigint) as this (now),
+     generate_series(this.now - %(periods)s::integer, this.now - 1) as wanted
+left join {schema}.activity
+    on seconds = %(seconds)s::integer and period = wanted
+   and (%(queue)s::text is null or queue = %(queue)s)
+group by wanted order by wanted
+
+-- name: list_workers
+select id, name, handles::text, array(select jsonb_object_keys(schedules) order by 1),
+       started_at, renewed_at, id in (select id from {schema}.live_worker),
+       cardinality({schema}.running_ids(id))
+from {schema}.worker order by name, started_at

@@ -4,6 +4,9 @@
 set enable_seqscan = off set enable_bitmapscan = off set jit = off
 set plan_cache_mode = force_generic_plan
 
+-- name: args
+coalesce(args, (select body from {schema}.large_args where job_id = id))
+
 -- name: inspect_database
 -- Reads the catalogue's tables, which, unlike its caches, see what was committed during a lock wait.
 select current_setting('server_version_num')::integer,

@@ -1,5 +1,5 @@
 -- name: publish
-select {schema}.publish(%s::text, %s::text::jsonb, %s::integer)
+select {schema}.publish(%s::text, %s::text::jsonb, %s::text::integer)
 
 -- name: declare_subscriptions
 insert into {schema}.subscription as old (topic, name, max_attempts)

@@ -1,8 +1,11 @@
+-- name: insert_one
+select {schema}.insert_one(%s::text::jsonb)
+
 -- name: insert_jobs
 select {schema}.insert_jobs(%s::text::jsonb)
 
 -- name: insert_guarded_jobs
-select {schema}.insert_guarded_jobs(%s::text::jsonb, %s::integer)
+select {schema}.insert_guarded_jobs(%s::text::jsonb, %s::text::integer)
 
 -- name: declare_queues
 select {schema}.declare_queues(%s::jsonb)
@@ -18,7 +21,7 @@ select {schema}.complete_job(%s::bigint, %s::bigint, %s::bigint, %s::text)
 
 -- name: ended_jobs
 select queue, state::text, date_part('epoch', coalesce(started_at, finished_at)),
-       id, kind, args, attempt, max_attempts, priority,
+       id, kind, {args}, attempt, max_attempts, priority,
        date_part('epoch', run_at), date_part('epoch', created_at), key,
        {schema}.details(crashes, interruptions, tags, metadata, errors), message_id
 from {schema}.finished_job where id = any(%s::bigint[])
@@ -39,6 +42,9 @@ select {schema}.void_claim(%s, %s)
 
 -- name: retire
 select count(*) from {schema}.retire(%s, 'released')
+
+-- name: record_activity
+select {schema}.record_activity(%s::jsonb)
 
 -- name: prune
 select {schema}.prune(%s::text[], %s::{schema}.state, %s, %s)

@@ -33,12 +33,15 @@ create table {schema}.job (
     unique_key uuid,
     kind text collate "C" not null,
     queue text collate "C" not null,
-    args text not null,
+    -- Null if they are in `large_args`.
+    args text,
     key text collate "C",
     tags text[],
     metadata text,
     errors jsonb
 ) with (
+    -- Room for a claim to update each row within its page, which logs only what changed.
+    fillfactor = 45,
     autovacuum_vacuum_scale_factor = 0.05,
     autovacuum_vacuum_threshold = 5000,
     -- Truncating takes an exclusive lock, and the pages are soon needed again.
@@ -76,7 +79,8 @@ create table {schema}.finished_job (
     crashes smallint not null,
     kind text collate "C" not null,
     queue text collate "C" not null,
-    args text not null,
+    -- Null if they are in `large_args`.
+    args text,
     key text collate "C",
     tags text[],
     metadata text,
@@ -84,9 +88,18 @@ create table {schema}.finished_job (
     result text
 );
 
-create index finished_job_age on {schema}.finished_job (state, queue, finished_at);
+create index finished_job_age on {schema}.finished_job (state, queue, kind, finished_at);
+-- For listings. A plain completed job enters none of these.
 create index finished_job_not_completed on {schema}.finished_job (state, id)
     where state <> 'completed';
+create index finished_job_key on {schema}.finished_job (key) where key is not null;
+create index finished_job_tags on {schema}.finished_job using gin (tags) where tags is not null;
+
+-- Written once, and so not copied when the job is claimed or finished.
+create table {schema}.large_args (
+    job_id bigint primary key,
+    body text not null
+);
 
 -- A queue needs no row here to hold jobs.
 create table {schema}.queue (
@@ -190,6 +203,19 @@ create table {schema}.worker (
 create view {schema}.live_worker as
     select * from {schema}.worker where not lost and renewed_at + lease > statement_timestamp();
 
+-- What workers report of their work, at several resolutions. Each is a ring, so nothing prunes it.
+create table {schema}.activity (
+    seconds integer,
+    slot integer,
+    queue text collate "C",
+    -- Counted from the Unix epoch, in steps of `seconds`.
+    period bigint not null,
+    completed bigint not null,
+    failed bigint not null,
+    longest_wait float8 not null,
+    primary key (seconds, slot, queue)
+) with (fillfactor = 50);
+
 -- Until this Unix time, somebody waits to hear of finished jobs. A sequence, because reading
 -- one ignores snapshots and setting one takes no lock.
 create sequence {schema}.awaited_until;
@@ -211,12 +237,12 @@ return case when state in ('scheduled', 'retryable') and run_at <= statement_tim
 
 create view {schema}.any_job as
     select id, kind, queue, {schema}.shown_state(state, run_at) as state,
-           args, null::text as result, attempt, max_attempts, crashes, interruptions, priority,
-           key, tags, metadata, errors, created_at, run_at, started_at,
+           {args} as args, null::text as result, attempt, max_attempts, crashes, interruptions,
+           priority, key, tags, metadata, errors, created_at, run_at, started_at,
            null::timestamptz as finished_at, message_id
     from {schema}.job
     union all
-    select id, kind, queue, state, args, result, attempt, max_attempts, crashes, interruptions,
+    select id, kind, queue, state, {args}, result, attempt, max_attempts, crashes, interruptions,
            priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at,
            message_id
     from {schema}.finished_job;

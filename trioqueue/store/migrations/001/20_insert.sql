@@ -1,62 +1,101 @@
 -- Wakes the workers of a queue. NOTIFY serialises commits, so of the transactions that began
 -- within the same 20 ms only one at a time sends it; workers look again soon after each wake-up.
 create function {schema}.announce(queue text) returns void
-language sql
-begin atomic
-    select pg_notify('{channel}', 'queue ' || queue)
-    where pg_try_advisory_xact_lock(
+language plpgsql as $$
+declare
+    -- An assignment is evaluated directly, where PERFORM would run a query.
+    v_sent text;
+begin
+    if pg_try_advisory_xact_lock(
         {schema}.lock_key('announce ' || queue) # (date_part('epoch', now()) * 50)::bigint
-    );
-end;
+    ) then
+        v_sent := pg_notify('{channel}', 'queue ' || queue);
+    end if;
+end $$;
 
 create function {schema}.waiting_state(run_at timestamptz) returns {schema}.state
 language sql stable parallel safe
 return case when run_at > statement_timestamp() then 'scheduled'::{schema}.state
             else 'available' end;
 
--- A run is some options and the jobs that share them: their args, joined by a record separator,
--- and their keys. This gives one row for each job, in the order of the input.
+create function {schema}.due_at(run_at timestamptz, delay float8) returns timestamptz
+language sql stable parallel safe
+return coalesce(run_at, statement_timestamp() + {schema}.seconds(coalesce(delay, 0)));
+
+create function {schema}.set_aside(p_id bigint, p_args text) returns text
+language plpgsql as $$
+begin
+    insert into {schema}.large_args values (p_id, p_args) on conflict do nothing;
+    return null;
+end $$;
+
+-- What goes into a new job's `args`.
+create function {schema}.keep_args(id bigint, args text) returns text
+language sql
+return case when octet_length(args) > 1000 then {schema}.set_aside(id, args) else args end;
+
+-- Some options and the jobs that share them: their args, joined by a record separator, and keys.
+create type {schema}.run as (
+    kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
+    delay float8, run_at timestamptz, unique_period float8, unique_running boolean,
+    after bigint[], args text, keys text[], unique_keys text
+);
+
+-- One row for each job of some runs, in the order of the input.
 create function {schema}.expand(p_runs jsonb) returns table (
     kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
     run_at timestamptz, unique_period float8, unique_running boolean, after bigint[],
     args text, key text, unique_key text
 )
 language sql stable as $$
-    select kind, queue, priority, max_attempts, tags, metadata,
-           coalesce(run_at, statement_timestamp() + {schema}.seconds(coalesce(delay, 0))),
+    select kind, queue, priority, max_attempts, tags, metadata, {schema}.due_at(run_at, delay),
            unique_period, unique_running, after,
            string_to_table(args, chr(30)), unnest(keys), string_to_table(unique_keys, ',', '')
-    from jsonb_to_recordset(p_runs) as run (
-        kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
-        delay float8, run_at timestamptz, unique_period float8, unique_running boolean,
-        after bigint[], args text, keys text[], unique_keys text
-    )
+    from jsonb_populate_recordset(null::{schema}.run, p_runs)
 $$;
+
+create function {schema}.announce_runs(p_runs jsonb) returns void
+language plpgsql as $$
+begin
+    perform {schema}.announce(queue)
+    from (select distinct queue from jsonb_to_recordset(p_runs) as run (queue text)) as queues;
+end $$;
 
 -- For jobs that are neither unique nor dependent. Returns their ids, rising, as JSON.
 create function {schema}.insert_jobs(p_runs jsonb) returns text
 language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
 declare
     v_ids text;
-    v_queues text[];
-    v_queue text;
 begin
     with inserted as (
         insert into {schema}.job
-            (kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
-        select kind, queue, priority, max_attempts, tags, metadata, key, run_at,
-               {schema}.waiting_state(run_at), args
-        from {schema}.expand(p_runs)
-        returning id, queue
+            (id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
+        select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at,
+               {schema}.waiting_state(run_at), {schema}.keep_args(id, args)
+        from (select nextval('{schema}.job_id_seq') as id, * from {schema}.expand(p_runs)) as new
+        returning id
     )
-    select '[' || string_agg(id::text, ',') || ']', array_agg(distinct queue)
-    into v_ids, v_queues
-    from inserted;
-
-    foreach v_queue in array v_queues loop
-        perform {schema}.announce(v_queue);
-    end loop;
+    select '[' || string_agg(id::text, ',') || ']' into v_ids from inserted;
+    perform {schema}.announce_runs(p_runs);
     return v_ids;
+end $$;
+
+-- The same for one job, in half the time: setting up a query over sets costs more than one row.
+create function {schema}.insert_one(p_runs jsonb) returns text
+language plpgsql as $$
+declare
+    v {schema}.run := jsonb_populate_record(null::{schema}.run, p_runs -> 0);
+    v_id constant bigint := nextval('{schema}.job_id_seq');
+    v_sent text;
+begin
+    v.run_at := {schema}.due_at(v.run_at, v.delay);
+    v.args := {schema}.keep_args(v_id, v.args);
+    insert into {schema}.job
+        (id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
+    values (v_id, v.kind, v.queue, v.priority, v.max_attempts, v.tags, v.metadata, v.keys[1],
+            v.run_at, {schema}.waiting_state(v.run_at), v.args);
+    v_sent := {schema}.announce(v.queue);
+    return '[' || v_id || ']';
 end $$;
 
 create function {schema}.new_ids(p_count integer) returns bigint[]
@@ -121,7 +160,8 @@ begin
                 id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, args, state,
                 unique_key, unique_running
             )
-            select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, args,
+            select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at,
+                   {schema}.keep_args(id, args),
                    case when after is null then {schema}.waiting_state(run_at) else 'pending' end,
                    case when window_end is null then guard end, unique_running
             from wanted left join windows on job_id = id
@@ -154,6 +194,7 @@ begin
             if v_twin is null then
                 v_settled[v_places[loser]] := false;
             else
+                delete from {schema}.large_args where job_id = v_ids[v_places[loser]];
                 v_ids[v_places[loser]] := -v_twin;
             end if;
         end loop;
@@ -164,8 +205,7 @@ begin
         perform {schema}.release_dependants(v_pending);
     end if;
     -- For duplicates too: a claim may have passed over the locked twin.
-    perform {schema}.announce(queue)
-    from (select distinct queue from jsonb_to_recordset(p_runs) as run (queue text)) as queues;
+    perform {schema}.announce_runs(p_runs);
     return to_json(v_ids);
 end $$;
 
@@ -179,12 +219,13 @@ declare
 begin
     for v_subscription in select * from {schema}.subscription where topic = p_topic loop
         insert into {schema}.job (
-            kind, queue, max_attempts, message_id, priority, tags, metadata, key, run_at, state, args
+            id, kind, queue, max_attempts, message_id, priority, tags, metadata, key, run_at,
+            state, args
         )
-        select v_subscription.queue, v_subscription.queue, v_subscription.max_attempts,
+        select id, v_subscription.queue, v_subscription.queue, v_subscription.max_attempts,
                v_ids[row_number() over ()], priority, tags, metadata, key, run_at,
-               {schema}.waiting_state(run_at), args
-        from {schema}.expand(p_runs);
+               {schema}.waiting_state(run_at), {schema}.keep_args(id, args)
+        from (select nextval('{schema}.job_id_seq') as id, * from {schema}.expand(p_runs)) as new;
         perform {schema}.announce(v_subscription.queue);
         v_deliveries := v_deliveries + 1;
     end loop;

@@ -61,7 +61,7 @@ begin
     ));
     return btrim(
         case when cardinality(after) > 0 then {schema}.insert_guarded_jobs(v_runs, 1)
-             else {schema}.insert_jobs(v_runs) end,
+             else {schema}.insert_one(v_runs) end,
         '[]'
     );
 end $$;

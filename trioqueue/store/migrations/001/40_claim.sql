@@ -83,7 +83,7 @@ begin
     end if;
 
     select array_agg(ctid) filter (
-               where total - size < 16 * 1024 * 1024 and threads <= p_request.threads
+               where total - size < 8 * 1024 * 1024 and threads <= p_request.threads
            ),
            count(*), coalesce(max(total), 0), least(coalesce(max(threads), 0), p_request.threads)
     into rows, v_found, v_bytes, v_threads
@@ -92,7 +92,7 @@ begin
                count(*) filter (where kind = any(p_request.thread_kinds)) over so_far as threads
         from (
             select * from (
-                select ctid, kind, {schema}.weight(args, metadata, errors) as size
+                select ctid, kind, {schema}.weight({args}, metadata, errors) as size
                 from {schema}.job
                 where v_by_key is not true
                   and queue = p_request.queue and state = 'available' and crashes < 3
@@ -108,7 +108,8 @@ begin
             ) as in_order
             union all
             select * from (
-                select ctid, kind, {schema}.weight(args, metadata, errors) from {schema}.job
+                select ctid, kind, {schema}.weight({args}, metadata, errors)
+                from {schema}.job
                 where v_by_key and ctid = any(array_remove(v_chosen, v_suspect))
                 order by priority, run_at, id
                 for update skip locked
@@ -227,7 +228,7 @@ begin
                           {schema}.details(crashes, interruptions, tags, metadata, errors),
                           message_id
             )
-            select id, kind collate "default", args, attempt, max_attempts, priority,
+            select id, kind collate "default", {args}, attempt, max_attempts, priority,
                    date_part('epoch', run_at), date_part('epoch', created_at),
                    key collate "default", details, message_id
             from claimed

@@ -65,6 +65,7 @@ end $$;
 -- What belongs to jobs that are gone.
 create function {schema}.forget(p_ids bigint[]) returns void
 language sql {fixed_plans} as $$
+    delete from {schema}.large_args where job_id = any(p_ids);
     delete from {schema}.step where job_id = any(p_ids);
     delete from {schema}.dependency where job_id = any(p_ids);
 $$;
@@ -93,6 +94,19 @@ language sql as $$
     select pg_notify('{channel}', case when p_paused then 'pause ' else 'queue ' end || p_queue);
 $$;
 
+-- Steps through the index from one kind to the next.
+create function {schema}.finished_kinds(p_state {schema}.state, p_queue text) returns setof text
+language sql stable as $$
+    with recursive found (name) as (
+        select '' collate "C"
+        union all
+        select (select kind from {schema}.finished_job
+                where state = p_state and queue = p_queue and kind > name order by kind limit 1)
+        from found where name is not null
+    )
+    select name collate "default" from found where name <> ''
+$$;
+
 -- Deletes up to `p_most` jobs of these queues that have been in `p_state` for `p_age` seconds.
 -- The dependencies of an unfinished job are spared.
 create function {schema}.prune(
@@ -106,9 +120,10 @@ begin
         delete from {schema}.finished_job
         where ctid = any(array(
             select old.ctid from unnest(p_queues) as name,
+            {schema}.finished_kinds(p_state, name) as kind_name,
             lateral (
                 select ctid from {schema}.finished_job
-                where state = p_state and queue = name
+                where state = p_state and queue = name and kind = kind_name
                   and finished_at < statement_timestamp() - {schema}.seconds(p_age)
                   and not exists (
                       select from {schema}.dependency

@@ -80,7 +80,7 @@ language sql stable {fixed_plans} as $$
     select stored, (
         select count(*) from (
             select from {schema}.finished_job where queue = p_queue and state = stored
-            order by finished_at limit p_most
+            order by kind, finished_at limit p_most
         ) as counted
     )
     from unnest('{completed,cancelled,discarded}'::{schema}.state[]) as stored
@@ -103,3 +103,22 @@ begin
     select queue collate "default", state, count(*) / v_finished
     from {schema}.finished_job tablesample system (100 * v_finished) group by 1, 2;
 end $$;
+
+-- Keeps 128 periods of each length.
+create function {schema}.record_activity(p_queues jsonb) returns void
+language sql as $$
+    insert into {schema}.activity as old
+    select seconds, period % 128, queue, period, completed, failed, longest_wait
+    from jsonb_to_recordset(p_queues)
+             as tally (queue text, completed bigint, failed bigint, longest_wait float8),
+         unnest('{5,60,900}'::integer[]) as seconds,
+         lateral (select floor(date_part('epoch', now()) / seconds)::bigint) as this (period)
+    order by 1, 2, 3
+    on conflict (seconds, slot, queue) do update
+    set (period, completed, failed, longest_wait) = (
+        select excluded.period, excluded.completed + same * old.completed,
+               excluded.failed + same * old.failed,
+               greatest(excluded.longest_wait, same * old.longest_wait)
+        from (select (old.period = excluded.period)::integer) as ring (same)
+    )
+$$;

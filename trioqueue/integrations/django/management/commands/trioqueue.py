@@ -22,11 +22,11 @@ class Command(BaseCommand):
 
     def handle(self, *_: object, words: list[str], **options: Any) -> None:
         settings = project_app().settings
+        for variable in "TRIOQUEUE_DATABASE_URL", "TRIOQUEUE_DEV_DATABASE_URL":
+            os.environ[variable] = settings.database or ""
+        os.environ["TRIOQUEUE_SCHEMA"] = settings.schema
         if words and _takes_app(words[0]):
             words = [words[0], _TARGET, *words[1:]]
-        else:
-            os.environ["TRIOQUEUE_DATABASE_URL"] = settings.database or ""
-            os.environ["TRIOQUEUE_SCHEMA"] = settings.schema
         sys.argv[1:] = words
         try:
             cli.main()

@@ -1,0 +1,112 @@
+"""`app.diagnose()`: checks what commonly stops or slows a queue."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+
+import psycopg
+
+from trioqueue.model.errors import SchemaError, StartupError
+from trioqueue.model.operations import Finding
+from trioqueue.store.database import Database
+from trioqueue.store.listening import delivers
+from trioqueue.store.schema import May, ensure_schema, schema_version
+from trioqueue.store.sessions import close_session
+
+_MOST_SKEW = 2.0
+_JOBS_CHECKED_PER_QUEUE = 5000
+_MOST_NAMED = 5
+
+Verdict = tuple[bool, str]
+
+
+async def diagnose(database: Database, patience: float) -> list[Finding]:
+    async with AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(database.opened(None))
+        except StartupError as error:
+            return [Finding("connection", False, str(error))]
+        doctor = _Doctor(database, patience)
+        checks = {
+            "connection": doctor.connection,
+            "schema": doctor.schema,
+            "listen": doctor.listen,
+            "clock": doctor.clock,
+            "handlers": doctor.handlers,
+            "vacuum": doctor.vacuum,
+        }
+        return [Finding(name, *await _verdict(check)) for name, check in checks.items()]
+
+
+async def _verdict(check: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    try:
+        return await check()
+    except StartupError as error:
+        return False, str(error)
+    except psycopg.Error as error:
+        return False, f"could not be checked: {str(error).splitlines()[0]}"
+
+
+class _Doctor:
+    def __init__(self, database: Database, patience: float) -> None:
+        self._database = database
+        self._patience = patience
+        self._has_schema = False
+
+    async def connection(self) -> Verdict:
+        [(version, _, is_read_only, is_durable)] = await self._database.run("server_state")
+        if is_read_only:
+            return False, f"PostgreSQL {version} is read-only here; connect to the primary"
+        if not is_durable:
+            return False, "fsync or synchronous_commit is off, so a crash can lose committed jobs"
+        return True, f"PostgreSQL {version}"
+
+    async def schema(self) -> Verdict:
+        sql = self._database.sql
+        async with self._database.borrow() as session:
+            await ensure_schema(session, sql, May.CHECK)
+            self._has_schema = True
+            return True, f'"{sql.schema}" is at version {await schema_version(session, sql)}'
+
+    async def listen(self) -> Verdict:
+        session = await self._database.open_session(listening=True)
+        try:
+            if await delivers(self._database, session):
+                return True, "notifications are delivered"
+        finally:
+            close_session(session)
+        return False, (
+            "notifications are not delivered, so workers poll; set listen_url to go round the pooler"
+        )
+
+    async def clock(self) -> Verdict:
+        asked = time.time()
+        [(_, theirs, *_)] = await self._database.run("server_state")
+        ours = datetime.fromtimestamp((asked + time.time()) / 2, UTC)
+        skew = (ours - theirs).total_seconds()
+        found = f"{abs(skew):.3f} s {'ahead of' if skew > 0 else 'behind'} the database's"
+        if abs(skew) <= _MOST_SKEW + time.time() - asked:
+            return True, f"this machine's is {found}"
+        return False, f"this machine's is {found}, and so is any run_at that it works out; use NTP"
+
+    async def handlers(self) -> Verdict:
+        if not self._has_schema:
+            raise SchemaError("cannot be checked without the schema")
+        rows = await self._database.run("unhandled", [_JOBS_CHECKED_PER_QUEUE, 0])
+        if not rows:
+            return True, "every due job has a live worker"
+        listed = _some([f"{kind} in queue {queue}" for queue, kind, _ in rows])
+        return False, f"no live worker handles the due jobs of {listed}; start one, or cancel them"
+
+    async def vacuum(self) -> Verdict:
+        rows = await self._database.run("old_snapshots", {"seconds": self._patience})
+        if not rows:
+            return True, f"no transaction has been open for over {self._patience:g} s"
+        listed = _some([name if age is None else f"{name} for {age:.0f} s" for name, age in rows])
+        return False, f"held back by {listed}; the job table grows until that ends"
+
+
+def _some(items: list[str]) -> str:
+    more = len(items) - _MOST_NAMED
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

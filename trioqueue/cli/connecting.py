@@ -1,0 +1,84 @@
+"""The options that name a database, and commands that run connected to it."""
+
+import functools
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import click
+import psycopg
+import trio
+
+from trioqueue import App
+from trioqueue.model.durations import parse_duration
+from trioqueue.model.errors import sole_leaf
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_database = click.option(
+    "--database",
+    metavar="URL",
+    help="A PostgreSQL URL, or 'embedded'. Default: $TRIOQUEUE_DATABASE_URL, then $DATABASE_URL.",
+)
+schema_option = click.option(
+    "--schema", metavar="NAME", help="Default: $TRIOQUEUE_SCHEMA, then trioqueue."
+)
+
+
+def database_options(command: Command) -> Command:
+    return _database(schema_option(command))
+
+
+class Seconds(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            return parse_duration(str(value).strip())
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def make_app(database: str | None, schema: str | None, *, migrate: bool = False) -> App:
+    """Without `migrate`, a mistyped name is an error, and not a new and empty schema."""
+    app = App(database, schema=schema, migrate=migrate)
+    if app.settings.database is None:
+        raise click.UsageError("name the database, with --database or TRIOQUEUE_DATABASE_URL.")
+    return app
+
+
+def run(function: Callable[[], Awaitable[Any]]) -> Any:
+    try:
+        try:
+            return trio.run(function)
+        except BaseExceptionGroup as group:
+            raise sole_leaf(group) from None
+    except psycopg.Error as error:
+        # Only the first line: the rest may quote a job's data.
+        raise click.ClickException(f"the database failed: {str(error).splitlines()[0]}") from None
+
+
+def connected(command: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+    """Calls `command` with a connected app first."""
+
+    @database_options
+    @functools.wraps(command)
+    def call(database: str | None, schema: str | None, **options: Any) -> Any:
+        async def main() -> Any:
+            async with make_app(database, schema).connect() as app:
+                return await command(app, **options)
+
+        return run(main)
+
+    return call
+
+
+def forget_settings() -> None:
+    """From here on, no app in this process or its children takes the user's database or ports."""
+    for name in list(os.environ):
+        if name == "DATABASE_URL" or (
+            name.startswith("TRIOQUEUE_") and name != "TRIOQUEUE_POSTGRES_BIN"
+        ):
+            del os.environ[name]
