@@ -77,7 +77,7 @@ class _Doctor:
         finally:
             close_session(session)
         return False, (
-            "notifications are not delivered, so workers poll; set listen_url to go round the pooler"
+            "nothing is delivered, so workers poll; set listen_url to go round the pooler"
         )
 
     async def clock(self) -> Verdict:

@@ -92,9 +92,10 @@ class Jobs(Face):
         rows = await self._query("steps", [check_id(id)])
         return [StepRecord(name, from_json(result), at) for name, result, at in rows]
 
-    async def dependencies(self, id: int) -> builtins.list[JobRecord]:
+    async def dependencies(self, id: int, *, limit: int | None = None) -> builtins.list[JobRecord]:
         """The jobs of its `after=`, in that order, but for those that are gone."""
-        return await self._app._binding.host.dependencies(check_id(id))
+        most = None if limit is None else check_int(limit, "limit", InvalidJob)
+        return await self._app._binding.host.dependencies(check_id(id), most)
 
     async def dependants(self, id: int, *, limit: int = 100) -> builtins.list[JobRecord]:
         """The first jobs that have it in their `after=`."""

@@ -8,7 +8,6 @@ import click
 
 from trioqueue import App
 from trioqueue.cli.connecting import forget_settings
-from trioqueue.model.errors import needs_extra
 
 LOOPBACK = "127.0.0.1"
 
@@ -23,8 +22,7 @@ class DashboardServer:
     def __init__(
         self, app: App, port: int, *, host: str = LOOPBACK, read_only: bool = False
     ) -> None:
-        with needs_extra("dashboard"):
-            from trioqueue.dashboard import with_token
+        from trioqueue.dashboard import with_token
 
         forget_settings()  # the server itself has no database, so it never counts as a worker
         self._token = secrets.token_urlsafe(24)

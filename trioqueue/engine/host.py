@@ -98,8 +98,8 @@ class JobHost:
         if not owned:
             raise JobNotOwned(f"job {job.id} was deleted or taken over, so {name!r} is not stored")
 
-    async def dependencies(self, id: int) -> list[JobRecord]:
-        ids = [parent for (parent,) in await self.database.run("dependency_ids", [id])]
+    async def dependencies(self, id: int, limit: int | None = None) -> list[JobRecord]:
+        ids = [parent for (parent,) in await self.database.run("dependency_ids", [id, limit])]
         found = {row[0]: row for row in await self.database.run("get_jobs", [id_array(ids)])}
         return [to_record(found[parent]) for parent in ids if parent in found]
 

@@ -11,17 +11,12 @@ import trio
 
 from trioqueue import CancelJob, InsertBatch, InsertParams, Job, Metric, Plugin, Snooze
 from trioqueue.bridge.loops import in_thread
-from trioqueue.model.errors import sole_leaf
+from trioqueue.model.errors import needs_extra, sole_leaf
 from trioqueue.plugins.work import holds_cancellation
 
-try:
+with needs_extra("otel"):
     from opentelemetry import context, metrics, propagate, trace
     from opentelemetry.propagators.textmap import TextMapPropagator
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "the OpenTelemetry plugin needs the `otel` extra: pip install 'trioqueue[otel]'",
-        name=error.name,
-    ) from error
 
 #: The key of a job's metadata that carries its trace, as in `{"otel": {"traceparent": ...}}`.
 METADATA_KEY = "otel"

@@ -13,16 +13,12 @@ from typing import Any
 from trioqueue import App, ConfigurationError, Event, EventType, Metric, Plugin, QueueStats, State
 from trioqueue.bridge.loops import give_up_after, in_thread
 from trioqueue.model.checks import check_int
+from trioqueue.model.errors import needs_extra
 
-try:
+with needs_extra("prometheus"):
     import prometheus_client
     from prometheus_client import core
     from prometheus_client.utils import floatToGoString
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "the Prometheus plugin needs the `prometheus` extra: pip install 'trioqueue[prometheus]'",
-        name=error.name,
-    ) from error
 
 logger = logging.getLogger("trioqueue")
 

@@ -77,7 +77,7 @@ class Skip(Exception):
     """Raise in middleware, before its `yield`, to skip the operation that it wraps."""
 
 
-class MissingExtra(ConfigurationError, ImportError):
+class MissingExtra(StartupError, ImportError):
     """A feature needs packages that are not installed."""
 
 

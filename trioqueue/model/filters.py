@@ -31,7 +31,7 @@ def check_filters(filters: Mapping[str, object]) -> dict[str, object]:
         check = check_key if name == "key" else check_text
         value = filters.get(name)
         params[name] = None if value is None else check(value, name, InvalidJob)
-    states = _states(filters.get("state"))
+    states = parse_states(filters.get("state"))
     # A job that has fallen due is shown as available before it is stored as that.
     stored = states | ({State.SCHEDULED, State.RETRYABLE} if State.AVAILABLE in states else set())
     return params | {
@@ -43,7 +43,7 @@ def check_filters(filters: Mapping[str, object]) -> dict[str, object]:
     }
 
 
-def _states(wanted: object) -> set[State]:
+def parse_states(wanted: object) -> set[State]:
     if wanted is None:
         return set(State)
     several = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]

@@ -48,7 +48,7 @@ class Rehearsal(JobHost):
     async def save_step(self, job: Job[Any], name: str, result: str) -> None:
         self.steps[name] = result
 
-    async def dependencies(self, id: int) -> list[JobRecord]:
+    async def dependencies(self, id: int, limit: int | None = None) -> list[JobRecord]:
         return self.parents
 
     async def insert(

@@ -10,17 +10,19 @@ from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
 import attrs
-from hypothesis import reject
-from hypothesis import strategies as st
 
 from trioqueue.model.checks import MAX_INT, check_known
 from trioqueue.model.codec import Codec
-from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, UsageError
+from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, UsageError, needs_extra
 from trioqueue.model.job import Job
 from trioqueue.model.kinds import fields_of
 from trioqueue.model.options import InsertOptions
 from trioqueue.model.values import field_names, is_pydantic
 from trioqueue.testing.rehearsal import make_job
+
+with needs_extra("testing"):
+    from hypothesis import reject
+    from hypothesis import strategies as st
 
 T = TypeVar("T")
 Strategy = st.SearchStrategy

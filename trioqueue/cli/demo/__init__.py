@@ -1,23 +1,24 @@
 """`trioqueue demo`."""
 
-import os
 import sys
 
 import click
 import trio
 
+from trioqueue.cli.connecting import forget_settings
+from trioqueue.cli.serving import port_option
+
 
 @click.command("demo")
-def command() -> None:
+@click.option("--ui", is_flag=True, help="Then keep a small shop busy behind the dashboard.")
+@port_option
+def command(ui: bool, port: int) -> None:
     """Work a backlog, retry a failing job and stop a worker in mid-job.
 
     It runs real worker processes on a temporary PostgreSQL, and removes both afterwards.
     """
-    # The demo, and its workers, must never reach the user's own database or ports.
-    for name in list(os.environ):
-        if name.startswith("TRIOQUEUE_") and name != "TRIOQUEUE_POSTGRES_BIN":
-            del os.environ[name]
+    forget_settings()
     # Only now, because creating the app reads the environment.
     from trioqueue.cli.demo.stage import perform
 
-    sys.exit(trio.run(perform))
+    sys.exit(trio.run(perform, port if ui else None))

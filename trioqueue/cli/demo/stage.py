@@ -13,8 +13,9 @@ import trio
 from rich.console import Console
 
 from trioqueue.cli.children import open_child
-from trioqueue.cli.demo import service
+from trioqueue.cli.demo import service, shop
 from trioqueue.cli.demo.story import Story
+from trioqueue.cli.serving import DashboardServer
 from trioqueue.model.errors import sole_leaf
 
 _WORKERS = 2
@@ -22,11 +23,13 @@ _WORKERS = 2
 _PATIENCE = 90.0
 
 
-async def perform() -> int:
+async def perform(dashboard_port: int | None) -> int:
     """The exit code."""
     if os.name != "posix":
         raise click.ClickException("the demo needs Linux or macOS (on Windows, WSL)")
     console = Console(highlight=False, markup=False, soft_wrap=True)
+    # First, so that a missing extra is named before anything starts.
+    dashboard = None if dashboard_port is None else DashboardServer(service.app, dashboard_port)
     # Signals wait in the receiver while the database starts or stops, so neither is cut short.
     with (
         trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals,
@@ -36,7 +39,13 @@ async def perform() -> int:
         database = f"embedded:{Path(folder, 'database')}"
         service.app.configure(database=database)
         async with service.app.connect():
-            return await _tell_story(console, Path(folder), database, signals)
+            code = await _tell_story(console, Path(folder), database, signals)
+            if dashboard is not None and code == 0:
+                shop.app.configure(database=database)
+                console.print("\nA small shop is now trading. Ctrl+C ends it.")
+                async with shop.app.running(signals=False), dashboard.running(signals=False):
+                    await anext(signals)
+            return code
 
 
 async def _tell_story(

@@ -63,7 +63,7 @@ async def show(app: App, id: int, as_json: bool) -> None:
     """Show a job with its args, result, errors, steps and dependencies."""
     job, steps = await app.jobs.get(id), await app.jobs.steps(id)
     related = {
-        "dependencies": await app.jobs.dependencies(id),
+        "dependencies": await app.jobs.dependencies(id, limit=None if as_json else 100),
         "dependants": await app.jobs.dependants(id),
     }
     if as_json:

@@ -2,7 +2,7 @@
 select * from {schema}.sweep_dependencies(%s::bigint)
 
 -- name: dependency_ids
-select parent_id from {schema}.dependency where job_id = %s order by place
+select parent_id from {schema}.dependency where job_id = %s order by place limit %s::bigint
 
 -- name: dependant_ids
 select distinct job_id from {schema}.dependency where parent_id = %s order by job_id limit %s
