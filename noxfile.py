@@ -62,3 +62,10 @@ def bench(session: nox.Session) -> None:
     """Run the benchmarks, or some, as in `nox -s bench -- pickup --runs 5`."""
     install(session, "bench")
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def faults(session: nox.Session) -> None:
+    """Run 500 faults over a million jobs, or as in `nox -s faults -- --seed 2`."""
+    install(session, "test")
+    session.run("python", "-m", "support.faults", *session.posargs, env={"PYTHONPATH": "tests"})

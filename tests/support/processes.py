@@ -128,6 +128,10 @@ class Process:
         """Write a line to its standard input."""
         print(line, file=self._process.stdin, flush=True)
 
+    def end_input(self, text=""):
+        with suppress(BrokenPipeError), self._process.stdin as stdin:
+            stdin.write(text)
+
     def signal(self, number, *, group=False):
         """With `group`, to its whole process group, as a terminal would."""
         self._signalled_at = self._signalled_at or time.monotonic()

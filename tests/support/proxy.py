@@ -6,6 +6,7 @@ The controls never wait for traffic, so they can be called from async tests.
 import socket
 import socketserver
 import threading
+import time
 from contextlib import suppress
 
 from psycopg.conninfo import conninfo_to_dict
@@ -16,7 +17,9 @@ _READY_FOR_QUERY = b"Z\0\0\0\5"
 class Proxy:
     def __init__(self, database_url):
         target = conninfo_to_dict(database_url)
-        self._socket_path = f"{target['host']}/.s.PGSQL.{target['port']}"
+        self.point_at(database_url)
+        # Seconds added to each request.
+        self.delay = 0
         self._changed = threading.Condition()
         self._links = set()
         self._refusing = False
@@ -34,6 +37,10 @@ class Proxy:
     def connections(self):
         """How many connections are open now."""
         return len(self._links)
+
+    def point_at(self, database_url):
+        """For new connections."""
+        self._socket_path = "{host}/.s.PGSQL.{port}".format_map(conninfo_to_dict(database_url))
 
     def cut(self):
         """Close every open connection. New ones are still accepted."""
@@ -114,6 +121,7 @@ class Proxy:
             for statement in link.record(chunk):
                 if self._trap and self._trap.containing in statement:
                     link.trap, self._trap = self._trap, None
+        time.sleep(self.delay)
         self._wait_while_frozen(link)
         link.server.sendall(chunk)
 

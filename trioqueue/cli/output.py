@@ -39,9 +39,14 @@ def state(value: State) -> Text:
     return Text(value, _COLOURS.get(value, ""))
 
 
+def clipped(text: str) -> Text:
+    """For a column that may be wrapped: stays on one line, and loses its end instead."""
+    return Text(display.printable(text), no_wrap=True, overflow="ellipsis")
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A heading that ends in `>` is over numbers; one that ends in `~` may be wrapped."""
-    made = Table(box=None, pad_edge=False, header_style="bold")
+    made = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="bold")
     for heading in headings:
         made.add_column(
             heading.rstrip(">~"),

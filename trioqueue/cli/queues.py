@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import click
-from rich.table import Table
+from rich.console import Group
 from rich.text import Text
 
 from trioqueue import App, QueueStats, State, display
@@ -17,20 +17,22 @@ command = ListingGroup("queues", help="List, pause and resume queues.")
 _COLUMNS = [State.AVAILABLE, State.RUNNING, State.RETRYABLE, State.COMPLETED, State.DISCARDED]
 
 
-def table(queues: Sequence[QueueStats]) -> Table:
-    return output.table(
-        ["queue~", *(f"{state}>" for state in _COLUMNS), "later>", "oldest>", "notes~"],
+def table(queues: Sequence[QueueStats]) -> Group:
+    counts = output.table(
+        ["queue", *(f"{state}>" for state in _COLUMNS), "later>", "oldest>"],
         (
             [
                 queue.name,
                 *(display.count(getattr(queue, state), queue.estimated) for state in _COLUMNS),
                 display.count(queue.scheduled + queue.pending, queue.estimated),
                 "" if queue.oldest_due_age is None else display.duration(queue.oldest_due_age),
-                _notes(queue),
             ]
             for queue in queues
         ),
     )
+    # Below the table, which fills 80 columns.
+    notes = [Text.assemble(f"{q.name}: ", noted) for q in queues if (noted := _notes(q))]
+    return Group(counts, *([""] if notes else []), *notes)
 
 
 def _notes(queue: QueueStats) -> Text:

@@ -110,6 +110,11 @@ class Executor:
     def is_idle(self) -> bool:
         return not any(lane.busy or lane.buffer for lane in self._lanes)
 
+    def held(self) -> list[Job[Any]]:
+        """The jobs that are running, or waiting for a slot."""
+        waiting = [job for lane in self._lanes for job in tuple(lane.buffer)]
+        return waiting + [slot.job for slot in self._slots if slot.job is not None]
+
     def in_flight(self) -> list[InFlight]:
         return [
             InFlight(f"job {slot.job.id} ({slot.job.kind})", slot.task)

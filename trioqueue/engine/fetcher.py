@@ -1,6 +1,5 @@
 """Claims jobs, for all of a process's queues in one statement."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from time import monotonic
@@ -25,6 +24,7 @@ from trioqueue.store.link import Link, LinkFailed
 from trioqueue.store.rows import json_text
 
 _PAUSE_WHEN_REFUSED = 0.05
+_SLOW_REPLY = 1.0
 # Slots that the lease thread has left without jobs cannot wake the fetcher.
 _LONGEST_SLEEP_WHEN_FULL = 0.25
 
@@ -56,7 +56,8 @@ class Fetcher:
         self._thread_room = thread_room
         self._wakeup = wakeup
         self._tally = tally
-        self._numbers = itertools.count(1)
+        # The number of the last claim that is no longer awaited.
+        self.answered_through = 0
         # A job that has crashed three times. One at a time, so that a crash has one culprit.
         self._suspect: Job[Any] | None = None
         self._stopping = False
@@ -123,7 +124,7 @@ class Fetcher:
         return requests, wake_at
 
     async def _claim(self, requests: dict[Intake, Request], began: float) -> None:
-        worker, number = self._lease.worker, next(self._numbers)
+        worker, number = self._lease.worker, self.answered_through + 1
         params = [worker, number, json_text(list(requests.values())), self._suspect is None]
         self._handback.expect(worker, number)
         try:
@@ -132,6 +133,7 @@ class Fetcher:
             rows = []
             if failure.was_sent:
                 self._handback.give_up()
+        self.answered_through = number
         if self._handback.received() and rows and worker == self._lease.worker:
             self._deliver(requests, cast("list[Row]", rows), worker, number, began)
         else:
@@ -146,7 +148,11 @@ class Fetcher:
         for intake in intakes:
             lane, end = intake.lane, ids.index(None, start)
             report = _decode_report(rows[end][9] or "")
-            claim = Claim(self._host, lane.name, worker, number, report.now, now)
+            # Held up for that long, its booking or its lease may be over: its jobs go back.
+            is_late = now - began > _SLOW_REPLY and (report.rated or not self._lease.is_healthy)
+            claim = Claim(
+                self._host, lane.name, worker, number, report.now, began if is_late else now
+            )
             jobs: list[Job[Any]] = [Job(row, claim) for row in rows[start:end]]
             if observers.wants_metrics:
                 observers.measure("fetch.duration", now - began, lane.name)

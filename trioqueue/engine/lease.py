@@ -71,7 +71,8 @@ class Lease:
 
     @property
     def is_healthy(self) -> bool:
-        return self._in_touch and monotonic() - self._renewed_at < self._interval + 2
+        silence = monotonic() - self._renewed_at
+        return self._in_touch and silence < min(self._interval + 2, self._seconds)
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         with self._link:

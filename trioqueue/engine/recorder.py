@@ -76,6 +76,9 @@ class Recorder:
     def is_idle(self) -> bool:
         return not (self._waiting or self._saving or self._locked)
 
+    def held(self) -> list[Job[Any]]:
+        return [outcome[0] for outcome in (*self._waiting, *self._saving, *self._locked)]
+
     async def flushed(self) -> None:
         while not self.is_idle:
             await self._progress.wait()

@@ -1,17 +1,20 @@
-"""Slow duties: pruning, sweeping dependencies, and warning of jobs that nobody handles."""
+"""Slow duties: pruning, sweeping dependencies, and finding jobs that nobody works."""
 
 import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 import trio
 
 from trioqueue.engine.wakeup import Wakeup
+from trioqueue.model.job import Job
 from trioqueue.model.settings import Settings
 from trioqueue.model.states import State
 from trioqueue.store.link import Link, LinkFailed
+from trioqueue.store.rows import id_array
 
 logger = logging.getLogger("trioqueue")
 
@@ -60,6 +63,19 @@ async def sweep_dependencies(
                 # Mere looking takes a tenth of the time at most.
                 await trio.sleep(max((monotonic() - began) * (1 if found_some else 10), 0.05))
                 due.set()
+
+
+async def release_strays(
+    link: Link, every: float, holdings: Callable[[], tuple[int, int, list[Job[Any]]]]
+) -> None:
+    """`holdings` gives the worker, its last claim to have been answered, and the jobs it holds."""
+    while True:
+        await trio.sleep(every)
+        worker, through, jobs = holdings()
+        held = id_array(job.id for job in jobs), id_array(job._claim.number for job in jobs)
+        del jobs
+        with suppress(LinkFailed):
+            await link.run("release_strays", [worker, through, *held])
 
 
 async def warn_of_unhandled(link: Link, settings: Settings) -> None:

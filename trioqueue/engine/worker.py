@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import trio
 
@@ -26,6 +27,7 @@ from trioqueue.engine.tally import Tally
 from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.errors import DatabaseUnavailable
+from trioqueue.model.job import Job
 from trioqueue.model.service import InFlight
 from trioqueue.store.link import Link, LinkFailed, OutageLog
 from trioqueue.store.rows import id_array
@@ -116,6 +118,7 @@ class Worker:
                     nursery.start_soon(
                         listener.listen, self._listen_link, self._on_notice, self._fetcher.announce
                     )
+                    nursery.start_soon(upkeep.release_strays, link, settings.lease, self._holdings)
                     nursery.start_soon(upkeep.prune, link, settings, list(duties.worked))
                 nursery.start_soon(upkeep.sweep_dependencies, link, self._must_sweep, self.on_ended)
                 nursery.start_soon(upkeep.warn_of_unhandled, link, settings)
@@ -159,6 +162,10 @@ class Worker:
         else:
             logger.warning("could not end the lease; it will expire instead")
         await self._aftermath.flushed()
+
+    def _holdings(self) -> tuple[int, int, list[Job[Any]]]:
+        jobs = [*self._executor.held(), *self._recorder.held()]
+        return self._lease.worker, self._fetcher.answered_through, jobs
 
     def _on_saved(self, outcomes: Sequence[Outcome]) -> None:
         self._fetcher.on_saved(outcomes)

@@ -18,7 +18,11 @@ from trioqueue.store.trio_connection import TrioConnection
 Params = Sequence[Any] | Mapping[str, Any] | None
 Rows = list[tuple[Any, ...]]
 
-READ_COMMITTED = "set transaction isolation level read committed"
+# Begins each transaction of trioqueue's own. A process that freezes in one must not keep its locks.
+READ_COMMITTED = (
+    "set transaction isolation level read committed; "
+    "set local idle_in_transaction_session_timeout = '10s'"
+)
 
 
 class Session(Protocol):

@@ -18,6 +18,8 @@ _DEFAULTS = {
     "keepalives_idle": "15",
     "keepalives_interval": "5",
     "keepalives_count": "3",
+    # Keepalives are not sent while data is unacknowledged, and Linux retries that for 15 minutes.
+    "tcp_user_timeout": "30000",
 }
 
 

@@ -15,6 +15,7 @@ app = trioqueue.App(
         "payments": trioqueue.Queue(global_limit=20),
         "mail": trioqueue.Queue(rate=trioqueue.Rate(50)),
     },
+    schema="shop",
     keep_completed=600,
 )
 

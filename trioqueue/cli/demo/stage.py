@@ -29,7 +29,7 @@ async def perform(dashboard_port: int | None) -> int:
         raise click.ClickException("the demo needs Linux or macOS (on Windows, WSL)")
     console = Console(highlight=False, markup=False, soft_wrap=True)
     # First, so that a missing extra is named before anything starts.
-    dashboard = None if dashboard_port is None else DashboardServer(service.app, dashboard_port)
+    dashboard = None if dashboard_port is None else DashboardServer(shop.app, dashboard_port)
     # Signals wait in the receiver while the database starts or stops, so neither is cut short.
     with (
         trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals,

@@ -42,13 +42,13 @@ def _table(jobs: Sequence[JobRecord]) -> Table:
         )
 
     return output.table(
-        ["id>", "kind~", "queue~", "state", "attempt>", "when", "args, or last error~"],
+        ["id>", "kind", "queue", "state", "attempt>", "when", "details~"],
         (
             [
                 *(job.id, job.kind, job.queue, output.state(job.state)),
                 f"{job.attempt}/{job.max_attempts}",
                 display.relative(display.last_change(job)),
-                summary(job),
+                output.clipped(summary(job)),
             ]
             for job in jobs
         ),

@@ -40,6 +40,9 @@ select * from {schema}.rescue(%s)
 -- name: void_claim
 select {schema}.void_claim(%s, %s)
 
+-- name: release_strays
+select {schema}.release_strays(%s, %s, %s::bigint[], %s::bigint[])
+
 -- name: retire
 select count(*) from {schema}.retire(%s, 'released')
 

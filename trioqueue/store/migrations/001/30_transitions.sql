@@ -174,6 +174,8 @@ language plpgsql {fixed_plans} as $$
 declare
     v_row tid;
 begin
+    -- So that a rescue can find this transaction and end it, if its process freezes or vanishes.
+    perform pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker));
     select ctid into v_row from {schema}.job
     where id = p_id and claim = p_claim and worker_id = p_worker
     for update;

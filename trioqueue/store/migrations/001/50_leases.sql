@@ -34,6 +34,31 @@ begin
     );
 end $$;
 
+-- Hands back the jobs that a worker owns here, but does not hold: a failover can undo a result
+-- that was saved. Claims after `p_through` may still be on their way to it.
+create function {schema}.release_strays(
+    p_worker bigint, p_through bigint, p_held_ids bigint[], p_held_claims bigint[]
+) returns bigint
+language plpgsql {fixed_plans} as $$
+declare
+    v_ids bigint[] := {schema}.running_ids(p_worker);
+    v_rows tid[];
+begin
+    v_ids := array(select id from (
+        select id, claim from {schema}.job where id = any(v_ids)
+        except select * from unnest(p_held_ids, p_held_claims)
+    ) as strays);
+    v_rows := array(
+        select ctid from {schema}.job
+        where id = any(v_ids) and worker_id = p_worker and claim <= p_through
+        for update skip locked
+    );
+    return (
+        select count(*)
+        from {schema}.set_back(v_rows, null, '{"cause": "released", "state": "available"}')
+    );
+end $$;
+
 -- Undoes a claim whose reply never came, and refuses it if it has yet to arrive.
 -- False means that it is still in progress: try again.
 create function {schema}.void_claim(p_worker bigint, p_claim bigint) returns boolean
@@ -50,8 +75,9 @@ begin
     );
 end $$;
 
--- A claim whose worker has stopped reading its reply would keep its locks for ever.
-create function {schema}.end_claims(p_worker bigint) returns void
+-- A claim whose reply is not read, or a `job.complete` that is never committed, would keep its
+-- locks for ever.
+create function {schema}.end_transactions(p_worker bigint) returns void
 language plpgsql as $$
 begin
     perform pg_terminate_backend(pid) from pg_locks
@@ -74,7 +100,7 @@ declare
 begin
     update {schema}.worker set lost = true where id = p_worker and not lost;
     if not v_quiet then
-        perform {schema}.end_claims(p_worker);
+        perform {schema}.end_transactions(p_worker);
     end if;
     return query select * from {schema}.take_from(p_worker, null, p_cause);
     if v_quiet and {schema}.running_ids(p_worker) = '{}' then

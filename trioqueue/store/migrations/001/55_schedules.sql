@@ -53,8 +53,6 @@ create function {schema}.advance_schedule(
 ) returns boolean
 language plpgsql as $$
 begin
-    -- So that a leader which freezes here does not keep the row.
-    set local idle_in_transaction_session_timeout = '10s';
     update {schema}.schedule set next_at = p_to, last_at = p_tick
     where name = (
         select name from {schema}.schedule where name = p_name and spec = p_spec and next_at = p_from

@@ -86,7 +86,7 @@ language sql stable {fixed_plans} as $$
     from unnest('{completed,cancelled,discarded}'::{schema}.state[]) as stored
 $$;
 
--- Counts scaled up from about 400 pages of each table.
+-- Counts scaled up from about 400 pages of each table: the same ones, so that they hold still.
 create function {schema}.sample_states()
 returns table (queue text, state {schema}.state, jobs float8)
 language plpgsql stable set jit = off as $$
@@ -98,10 +98,11 @@ declare
 begin
     return query
     select queue collate "default", {schema}.shown_state(state, run_at), count(*) / v_live
-    from {schema}.job tablesample system (100 * v_live) group by 1, 2
+    from {schema}.job tablesample system (100 * v_live) repeatable (0) group by 1, 2
     union all
     select queue collate "default", state, count(*) / v_finished
-    from {schema}.finished_job tablesample system (100 * v_finished) group by 1, 2;
+    from {schema}.finished_job tablesample system (100 * v_finished) repeatable (0)
+    group by 1, 2;
 end $$;
 
 -- Keeps 128 periods of each length.

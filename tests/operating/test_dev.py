@@ -1,0 +1,57 @@
+import re
+import signal
+
+import httpx
+
+from support.processes import python, running_in
+
+SERVICE = """
+import trio, trioqueue
+from support.apps import Work
+
+app = trioqueue.App("host=/nowhere dbname=production")
+
+@app.handler(Work)
+async def work(job):
+    print("started in", VERSION)
+    await app.shutdown.signal()
+    print("finished in", VERSION)
+
+@app.task
+async def begin():
+    await app.insert(Work())
+
+VERSION = {}
+"""
+
+
+def test_dev_restarts_gracefully_survives_a_broken_edit_and_leaves_nothing(tmp_path, reaped):
+    service = tmp_path / "service.py"
+    service.write_text(SERVICE.format(1))
+    dev = reaped(python("-m", "trioqueue", "dev", "service:app", cwd=tmp_path))
+    dev.expect("started in 1")
+    service.write_text(SERVICE.format("(("))
+    dev.expect("finished in 1")
+    dev.expect_log("SyntaxError.*waiting for a file to change")
+    service.write_text(SERVICE.format(2))
+    dev.expect("started in 2")
+
+    with httpx.Client(follow_redirects=True, trust_env=False) as client:
+        address = client.get(dev.expect(r"Dashboard: (\S+)")[1]).url
+        page = client.get(address.join("/jobs")).text
+    assert re.findall(r'class="badge (\w+)', page) == ["running", "completed"]
+
+    dev.signal(signal.SIGINT, group=True)
+    assert dev.wait() == 0
+    assert "finished in 2" in dev.lines
+    assert running_in(tmp_path) == []
+
+
+def test_the_demo_goes_on_behind_the_dashboard(tmp_path, reaped):
+    demo = reaped(python("-m", "trioqueue", "demo", "--ui", cwd=tmp_path, TMPDIR=tmp_path))
+    demo.expect("4. What the database holds")
+    with httpx.Client(follow_redirects=True, trust_env=False) as client:
+        assert "warehouse@orders" in client.get(demo.expect(r"Dashboard: (\S+)")[1]).text
+    demo.signal(signal.SIGINT, group=True)
+    assert (demo.wait(), demo.log) == (0, "")
+    assert (running_in(tmp_path), list(tmp_path.iterdir())) == ([], [])

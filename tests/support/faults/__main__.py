@@ -1,0 +1,42 @@
+"""A long campaign: `nox -s faults`."""
+
+import math
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from support.faults import checker
+from support.faults.campaign import draw_faults, run_campaign
+
+# Roughly, once outages and rollbacks are taken off.
+_TRANSACTIONS_PER_FAULT = 8
+
+
+@click.command()
+@click.option("--seed", default=1, show_default=True)
+@click.option("--faults", "count", type=click.IntRange(1), default=500, show_default=True)
+@click.option("--jobs", default=1_000_000, show_default=True, help="At least.")
+def main(seed, count, jobs):
+    """Run a fleet under faults, and check its history. Exits with 1 on a violation."""
+    faults, began = draw_faults(seed, count), time.monotonic()
+    plain = math.ceil(jobs / count / _TRANSACTIONS_PER_FAULT)
+    with tempfile.TemporaryDirectory(prefix="trioqueue-faults-") as folder:
+        history = run_campaign(Path(folder), seed, faults, jobs=jobs, plain=plain)
+    jobs, runs = history.jobs.values(), history.runs
+    print(f"seed {seed}: {count} faults in {time.monotonic() - began:.0f} s")
+    print(*(f"{n} {fault.__name__}" for fault, n in Counter(faults).most_common()), sep=", ")
+    print(f"{len(jobs):,} jobs:", dict(Counter(job.state for job in jobs)))
+    print("by kind:", dict(Counter(job.kind for job in jobs)))
+    print(f"{len(runs):,} starts, {sum(run.is_excused for run in runs):,} in or near an absence")
+    print(f"{sum(job.crashes for job in jobs):,} rescues")
+    found = checker.violations(history)
+    for promise in checker.PROMISES:
+        print(promise.__name__, *found.get(promise.__name__, ["kept"]), sep="\n    ")
+    sys.exit(bool(found))
+
+
+main()

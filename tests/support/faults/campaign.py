@@ -1,0 +1,107 @@
+"""Runs the faults against the rig, lets the work end, and returns the history."""
+
+import random
+import time
+from collections import Counter
+from contextlib import ExitStack
+
+import trio
+
+from support.apps import until
+from support.faults import harms
+from support.faults.history import read_history
+from support.faults.rig import Rig
+
+_UNFINISHED = (
+    "select count(*) from trioqueue.job where kind <> 'tick' or run_at < now() - interval '3 s'"
+)
+
+
+def draw_faults(seed, count):
+    """Dealt from shuffled decks, so that a short run has each fault too."""
+    draw, faults = random.Random(seed), []
+    deck = list(harms.WEIGHTS)
+    while len(faults) < count:
+        faults += draw.sample(deck, len(deck))
+        deck = list(Counter(harms.WEIGHTS).elements())
+    return faults[:count]
+
+
+def run_campaign(
+    folder, seed, faults, *, jobs=0, plain=20, lease=2, sabotage=None, patience=1, settle=60
+):
+    """`plain` is the plain jobs in each transaction; producing goes on until there are `jobs`.
+
+    A fault waits up to `patience` for its moment. The end waits while no job finishes for `settle`.
+    """
+    with ExitStack() as stack:
+        rig = Rig(folder, lease, stack)
+        rig.patience = patience
+        if sabotage:
+            sabotage(rig.server.url)
+        calm_from = trio.run(_run, rig, seed, faults, jobs, plain, settle)
+        return read_history(rig, calm_from)
+
+
+async def _run(rig, seed, faults, jobs, plain, settle):
+    async with trio.open_nursery() as nursery:
+        for seat in rig.seats:
+            nursery.start_soon(rig.keep_filled, seat)
+        await until(rig.is_ready)
+        producers = [
+            rig.launch("producer", proxy, number, plain, seed)
+            for number, proxy in enumerate(rig.proxies[len(rig.seats) :], 1)
+        ]
+        for producer in producers:
+            await trio.to_thread.run_sync(producer.expect, "ready")
+        await _harm(rig, seed, faults)
+        await until(lambda: _has_produced(rig, jobs), 3600)
+        for producer in producers:
+            assert await trio.to_thread.run_sync(producer.stop) == 0, producer
+        for proxy in rig.proxies:
+            proxy.drop_reply(b"\0no statement\0")  # takes back a trap that has not sprung
+        await _let_settle(rig, settle)
+        calm_from = time.monotonic()
+        await trio.sleep(2)  # for some undisturbed ticks
+        nursery.cancel_scope.cancel()
+    for seat in rig.seats:
+        await trio.to_thread.run_sync(seat.process.stop)
+    return calm_from
+
+
+async def _harm(rig, seed, faults):
+    """The faults overlap, but no two strike the same seat, or the server, at once."""
+    draw, server = random.Random(seed), trio.Lock()
+
+    async def strike(fault, seat, draw):
+        if fault in harms.OF_THE_SERVER:
+            async with server:
+                await fault(rig, seat, draw)
+        else:
+            await fault(rig, seat, draw)
+        seat.is_taken = False
+
+    async with trio.open_nursery() as nursery:
+        for fault in faults:
+            await trio.sleep(draw.uniform(0, 0.8))
+            seats, own_draw = draw.sample(rig.seats, len(rig.seats)), random.Random(draw.random())
+            # One is always spared, so that there is someone to do the rescuing.
+            await until(lambda: sum(not seat.is_taken for seat in rig.seats) > 1, 600)
+            seat = next(seat for seat in seats if not seat.is_taken)
+            seat.is_taken = True
+            nursery.start_soon(strike, fault, seat, own_draw)
+
+
+async def _has_produced(rig, jobs):
+    await trio.sleep(0.5)
+    return (await rig.ask("select coalesce(sum(jobs), 0) from receipt"))[0][0] >= jobs
+
+
+async def _let_settle(rig, seconds):
+    fewest = None
+    with trio.move_on_after(seconds) as scope:
+        while fewest != 0:
+            [(left,)] = await rig.ask(_UNFINISHED)
+            if fewest is None or left < fewest:
+                fewest, scope.relative_deadline = left, seconds
+            await trio.sleep(0.1)
