@@ -182,3 +182,15 @@ async def test_a_period_allows_one_job_in_each_window_finished_or_not(app):
 def test_a_bad_declaration_is_named(declare, message):
     with pytest.raises(trioqueue.ConfigurationError, match=message):
         declare()
+
+
+async def test_racing_duplicates_do_not_fail_where_the_default_isolation_is_serializable(
+    make_app, database_url
+):
+    app = make_app(f"{database_url}&options=-c%20default_transaction_isolation%3Dserializable")
+    Once = kind(unique=trioqueue.Unique())
+    async with app.connect():
+        async with trio.open_nursery() as nursery:
+            for n in range(200):
+                nursery.start_soon(app.insert, Once(n // 10))
+        assert await app.jobs.count() == 20

@@ -294,3 +294,44 @@ async def test_plain_sql_gets_the_same_checks(app, database_url, schema):
             sql(database_url, f"select {schema}.insert_job({arguments})")
     deep = f"""'{{"a": {json.dumps(_nested(99))}}}'"""
     assert sql(database_url, f"select {schema}.insert_job('work', {deep})") == [(1,)]
+
+
+async def test_an_insert_whose_commit_fails_raises(app, database_url, schema):
+    async with app.connect():
+        sql(
+            database_url,
+            f"""
+            create function {schema}.refuse() returns trigger language plpgsql
+                as 'begin raise check_violation; end';
+            create constraint trigger refuse after insert on {schema}.job
+                deferrable initially deferred for each row execute function {schema}.refuse()
+            """,
+        )
+        with pytest.raises(psycopg.errors.CheckViolation):
+            await app.insert(Work())
+        assert await app.jobs.count() == 0
+
+
+async def test_large_args_follow_their_job_and_go_with_it(make_app, database_url, schema):
+    @trioqueue.job("large", unique=trioqueue.Unique(), max_attempts=1)
+    @attrs.frozen
+    class Large:
+        text: str
+
+    app, args, seen = make_app(), Large("é" * 5000), []
+
+    @app.handler(Large)
+    async def work(job):
+        seen.append(job.args)
+        raise ValueError
+
+    async with app.connect():
+        first, twin = await app.insert_many([args, args])
+        async with app.running(signals=False):
+            await app.jobs.wait(first.id, 30)
+            await app.jobs.retry(first.id)
+            job = await app.jobs.wait(first.id, 30)
+        assert (seen, job.args, twin.duplicate) == ([args, args], {"text": args.text}, True)
+        assert sql(database_url, f"select args from {schema}.jobs") == [(job.args,)]
+        await app.jobs.delete(job.id)
+    assert sql(database_url, f"select count(*) from {schema}.large_args") == [(0,)]

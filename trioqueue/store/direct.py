@@ -22,13 +22,15 @@ async def call(session: Session, sql: str, *params: str) -> str | bytes:
     request = session.connection.pgconn, with_dollars(sql).encode(), [p.encode() for p in params]
     if isinstance(session, AsyncSession):
         async with session.connection.lock:
-            [result] = await session.connection.wait(_exchange(*request))
+            results = await session.connection.wait(_exchange(*request))
     else:
         with session.connection.lock:
-            [result] = session.connection.wait(_exchange(*request))
-    if result.status != ExecStatus.TUPLES_OK:
-        raise error_from_result(result)
-    return result.get_value(0, 0) or b""
+            results = session.connection.wait(_exchange(*request))
+    # An error may follow the row, if it is the commit that fails.
+    for result in results:
+        if result.status != ExecStatus.TUPLES_OK:
+            raise error_from_result(result)
+    return results[0].get_value(0, 0) or b""
 
 
 def _needs_no_cursor(session: OwnSession) -> bool:

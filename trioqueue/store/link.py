@@ -14,11 +14,11 @@ from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.store.database import Database
 from trioqueue.store.listening import can_listen
 from trioqueue.store.sessions import (
-    READ_COMMITTED,
     AsyncSession,
     Params,
     Rows,
     close_session,
+    own_transaction,
     run_read_committed,
 )
 
@@ -116,8 +116,7 @@ class Link:
         """Await `body` in a transaction. Raises `LinkFailed` for errors of the database."""
 
         async def in_transaction(session: AsyncSession) -> T:
-            async with session.atomic():
-                await session.execute(READ_COMMITTED)
+            async with own_transaction(session):
                 return await body(session)
 
         return await self._use(in_transaction)

@@ -5,7 +5,7 @@ import enum
 import psycopg
 
 from trioqueue.model.errors import SchemaError
-from trioqueue.store.sessions import READ_COMMITTED, Session
+from trioqueue.store.sessions import Session, own_transaction
 from trioqueue.store.sql import Sql
 
 
@@ -51,8 +51,7 @@ async def ensure_schema(session: Session, sql: Sql, may: May) -> list[int]:
     try:
         if not _needs_migrating(sql, await schema_version(session, sql), may):
             return []
-        async with session.atomic():
-            await session.execute(READ_COMMITTED)
+        async with own_transaction(session):
             await session.execute(sql["lock_schema"])
             exists, version = await _read_version(session, sql)
             if not _needs_migrating(sql, version, may):

@@ -18,12 +18,6 @@ from trioqueue.store.trio_connection import TrioConnection
 Params = Sequence[Any] | Mapping[str, Any] | None
 Rows = list[tuple[Any, ...]]
 
-# Begins each transaction of trioqueue's own. A process that freezes in one must not keep its locks.
-READ_COMMITTED = (
-    "set transaction isolation level read committed; "
-    "set local idle_in_transaction_session_timeout = '10s'"
-)
-
 
 class Session(Protocol):
     """A connection, whoever's it is. Placeholders are `%s`."""
@@ -126,15 +120,29 @@ async def open_session(conninfo: str, loop: Loop) -> OwnSession:
     return session
 
 
-async def run_read_committed(session: OwnSession, sql: str, params: Params) -> Rows:
+async def is_read_committed(session: OwnSession) -> bool:
     """The schema's functions rely on a fresh snapshot for each of their statements."""
     if session.is_read_committed is None:
         [(isolation,)] = await session.execute("show default_transaction_isolation")
         session.is_read_committed = isolation == "read committed"
-    if session.is_read_committed:
-        return await session.execute(sql, params, binary=True)
+    return session.is_read_committed
+
+
+@asynccontextmanager
+async def own_transaction(session: Session) -> AsyncIterator[None]:
+    """READ COMMITTED. A process that freezes inside it does not keep its locks."""
     async with session.atomic():
-        await session.execute(READ_COMMITTED)
+        await session.execute(
+            "set transaction isolation level read committed; "
+            "set local idle_in_transaction_session_timeout = '10s'"
+        )
+        yield
+
+
+async def run_read_committed(session: OwnSession, sql: str, params: Params) -> Rows:
+    if await is_read_committed(session):
+        return await session.execute(sql, params, binary=True)
+    async with own_transaction(session):
         return await session.execute(sql, params, binary=True)
 
 

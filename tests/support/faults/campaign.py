@@ -55,7 +55,7 @@ async def _run(rig, seed, faults, jobs, plain, settle):
         for producer in producers:
             await trio.to_thread.run_sync(producer.expect, "ready")
         await _harm(rig, seed, faults)
-        await until(lambda: _has_produced(rig, jobs), 3600)
+        await until(lambda: _has_produced(rig, producers, jobs), 3600)
         for producer in producers:
             assert await trio.to_thread.run_sync(producer.stop) == 0, producer
         for proxy in rig.proxies:
@@ -92,7 +92,9 @@ async def _harm(rig, seed, faults):
             nursery.start_soon(strike, fault, seat, own_draw)
 
 
-async def _has_produced(rig, jobs):
+async def _has_produced(rig, producers, jobs):
+    for producer in producers:
+        assert producer.is_alive, str(producer)
     await trio.sleep(0.5)
     return (await rig.ask("select coalesce(sum(jobs), 0) from receipt"))[0][0] >= jobs
 

@@ -17,6 +17,11 @@ from support.faults.journal import Journal
 from support.faults.service import app
 
 BATCHES_A_SECOND = 10
+_OUTAGES = (
+    psycopg.OperationalError,
+    psycopg.errors.ReadOnlySqlTransaction,
+    trioqueue.DatabaseUnavailable,
+)
 
 
 async def _insert(conn, batch, number, plain, draw):
@@ -55,7 +60,7 @@ async def _produce(journal, number, plain, seed):
                             raise _RollBack
                         journal.write("committing", batch, refreshed)
                     journal.write("committed", batch)
-            except (_RollBack, psycopg.OperationalError, trioqueue.DatabaseUnavailable):
+            except (_RollBack, *_OUTAGES):
                 pass
             if stopping:
                 return
