@@ -14,7 +14,7 @@ from benchmarks.catalogue import EVERY_PEER, WORKLOADS
 from benchmarks.trial import open_trial
 from trioqueue.store.embedded import start_embedded
 
-SERVER_SETTINGS = {"shared_buffers": "1GB"}
+SERVER_SETTINGS = {"shared_buffers": "1GB", "max_connections": "200"}
 
 
 @click.command()

@@ -11,9 +11,15 @@ import trioqueue
 from support.apps import sql
 from support.fleet import Fleet
 from support.postgres import TEST_SETTINGS, PrivatePostgres
-from support.processes import Process, free_ports, program
+from support.processes import Process, free_ports, program, wait_until
 from support.proxy import Proxy
 from trioqueue.store.embedded import start_embedded
+
+OTHERS_AT_WORK = """
+    select count(*) from pg_stat_activity
+    where backend_type = 'client backend' and state = 'active' and pid <> pg_backend_pid()
+      and datname = current_database() and wait_event is distinct from 'ClientRead'
+"""
 
 hypothesis.settings.register_profile(
     "quick",
@@ -52,6 +58,8 @@ def schema(database_url):
     name = f"test_{uuid.uuid4().hex[:16]}"
     yield name
     with psycopg.connect(database_url, autocommit=True) as conn:
+        # The last statement of a killed process could deadlock with the drop.
+        wait_until(lambda: conn.execute(OTHERS_AT_WORK).fetchone() == (0,))
         # A transaction that the test left open fails it here, instead of hanging the suite.
         conn.execute("set lock_timeout = '20s'")
         conn.execute(f"drop schema if exists {name} cascade")
@@ -98,8 +106,8 @@ def private_postgres(tmp_path_factory):
 
 
 @pytest.fixture
-def reaped():
-    """Takes a process, and returns it. It is gone after the test, which shows its output."""
+def reaped(schema):
+    """Takes a process, and returns it. It is gone before the schema, and its output is shown."""
     with ExitStack() as stack:
 
         def reap(process):

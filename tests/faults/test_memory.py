@@ -24,7 +24,7 @@ class Work:
 
 @app.handler(Work)
 async def work(job):
-    if job.args.n % 50 == 0 and job.attempt == 1:
+    if job.args.n % 100 == 0 and job.attempt == 1:
         raise ValueError(job.args.n)
     return job.args.text or None
 

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
 from typing import Any, Self
 
@@ -18,6 +18,10 @@ from trioqueue.plugins.work import holds_cancellation
 
 logger = logging.getLogger("trioqueue")
 
+# An event keeps its job's args alive.
+_BYTES_PER_EVENT = 2_000
+_FEWEST_BYTES = 16 * 2**20
+
 
 class EventStream:
     """An async iterator of events. A reader that falls behind loses the oldest ones."""
@@ -25,7 +29,11 @@ class EventStream:
     def __init__(self, size: int) -> None:
         #: How many events this reader has lost.
         self.dropped = 0
-        self._events: deque[Event] = deque(maxlen=size)
+        self._size = size
+        self._most_bytes = max(size * _BYTES_PER_EVENT, _FEWEST_BYTES)
+        # Each with the weight of all before it, so that a reader's thread has nothing to update.
+        self._events: deque[tuple[Event, int]] = deque()
+        self._bytes_put = 0
         self._arrived = Flag()
         self._closed = False
 
@@ -40,11 +48,16 @@ class EventStream:
                 self._arrived = Flag()
             else:
                 await self._arrived.wait()
-        return self._events.popleft()
+        return self._events.popleft()[0]
 
     def _put(self, event: Event) -> None:
-        self.dropped += len(self._events) == self._events.maxlen
-        self._events.append(event)
+        events, row = self._events, event.job._row
+        with suppress(IndexError):
+            while len(events) >= self._size or self._bytes_put - events[0][1] > self._most_bytes:
+                events.popleft()
+                self.dropped += 1
+        events.append((event, self._bytes_put))
+        self._bytes_put += len(row[2]) + len(row[9] or "")
         if not self._arrived.is_set():
             self._arrived.set()
 

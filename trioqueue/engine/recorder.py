@@ -21,7 +21,7 @@ from trioqueue.store.link import Link, LinkFailed
 logger = logging.getLogger("trioqueue")
 
 _BATCH_JOBS = 2000
-_BATCH_BYTES = 16 * 2**20
+_BATCH_BYTES = 4 * 2**20
 _LOCKED_RETRY = 0.1
 
 

@@ -3,6 +3,7 @@
 A count that cannot be reported is dropped: the charts are not the record.
 """
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +16,8 @@ from trioqueue.model.outcomes import Cause
 from trioqueue.store.link import Link, LinkFailed
 from trioqueue.store.rows import json_text
 
-_REPORT_AFTER = 2.0
+# Half of the charts' shortest period, and on a steady beat, so that each period gets two reports.
+_BEAT = 2.5
 
 
 class Tally:
@@ -44,7 +46,7 @@ class Tally:
     async def run(self, link: Link) -> None:
         while True:
             await self._changed.wait()
-            await trio.sleep(_REPORT_AFTER)
+            await trio.sleep(_BEAT - (time.time() + _BEAT / 2) % _BEAT)
             await self.report(link)
 
     async def report(self, link: Link) -> None:

@@ -89,7 +89,7 @@ class _Drain:
         waiting = self._events._events
         had_news = bool(waiting)
         while waiting and self.failure is None:
-            event = waiting.popleft()
+            event, _ = waiting.popleft()
             if event.type is EventType.STARTED:
                 self.attempted.add(event.job.id)
             elif self._raise_failures and event.type in _FAILURES and event.error is not None:

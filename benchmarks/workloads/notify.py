@@ -1,0 +1,38 @@
+"""What waking the workers costs when 100 connections commit single jobs, looping in the server."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import psycopg
+
+CONNECTIONS = 100
+LOOP = (
+    "do $$ begin for n in 1..{} loop perform trioqueue.insert_job('noop'); commit; end loop; end $$"
+)
+ANNOUNCE = """
+    create or replace function trioqueue.announce(queue text) returns void
+    language plpgsql as $$ begin {} end $$
+"""
+OTHER_WAYS = {"with no notification": "", "notifying every time": "perform pg_notify('c', queue);"}
+
+
+def measure(trial, jobs):
+    each = max(jobs // CONNECTIONS, 1)
+    figures = {"commits/s": _rate(trial, each)}
+    for name, body in OTHER_WAYS.items():
+        trial.execute(ANNOUNCE.format(body))
+        figures[f"commits/s, {name}"] = _rate(trial, each)
+    trial.verify(waiting=len(figures) * each * CONNECTIONS)
+    return figures
+
+
+def _rate(trial, each):
+    with ExitStack() as stack, ThreadPoolExecutor(CONNECTIONS) as threads:
+        conns = [
+            stack.enter_context(psycopg.connect(trial.url, autocommit=True))
+            for _ in range(CONNECTIONS)
+        ]
+        start = time.perf_counter()
+        list(threads.map(lambda conn: conn.execute(LOOP.format(each)), conns))
+        return each * CONNECTIONS / (time.perf_counter() - start)
