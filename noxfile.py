@@ -5,12 +5,12 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["lint", "types", "docs", "tests"]
 nox.options.reuse_venv = "yes"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 CHECK_GROUPS = [group for group in PYPROJECT["dependency-groups"] if group != "bench"]
-WORKERS = min(max(os.cpu_count() or 1, 2), 4)
+WORKERS = min((os.cpu_count() or 1) + 1, 4)
 PYTEST = ["pytest", f"--numprocesses={WORKERS}", "--dist=worksteal"]
 
 
@@ -22,26 +22,33 @@ def run_in_dev(session: nox.Session, *command: str) -> None:
     programs = Path(session.cache_dir.parent, "dev", "Scripts" if os.name == "nt" else "bin")
     programs = programs.resolve()
     path = os.pathsep.join([str(programs), *os.get_exec_path()])
-    session.run(str(programs / "python"), "-m", *command, env={"PATH": path})
+    session.run(str(programs / command[0]), *command[1:], env={"PATH": path})
 
 
 @nox.session
 def dev(session: nox.Session) -> None:
-    """Make the environment that lint, types and tests share."""
+    """Make the environment that lint, types, docs and tests share."""
     install(session, *CHECK_GROUPS)
 
 
 @nox.session(venv_backend="none", requires=["dev"])
 def lint(session: nox.Session) -> None:
-    """Check the style and the formatting of all code."""
+    """Check the style and the formatting of all code, and the direction of imports."""
     run_in_dev(session, "ruff", "check")
     run_in_dev(session, "ruff", "format", "--check")
+    run_in_dev(session, "lint-imports", "--no-cache")
 
 
 @nox.session(venv_backend="none", requires=["dev"])
 def types(session: nox.Session) -> None:
     """Check the package's types."""
     run_in_dev(session, "mypy")
+
+
+@nox.session(venv_backend="none", requires=["dev"])
+def docs(session: nox.Session) -> None:
+    """Build the manual."""
+    run_in_dev(session, "sphinx-build", "--fail-on-warning", "--quiet", "docs", "build/docs")
 
 
 @nox.session(venv_backend="none", requires=["dev"])

@@ -3,9 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
 import pytest
 
+import trioqueue
 from support import run_page
+from support.processes import python
+from trioqueue.cli import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -32,3 +36,16 @@ def test_the_examples_of_a_page_run(page, database_url, schema, tmp_path):
         timeout=90,
     )
     assert done.returncode == 0, done.stderr
+
+    # A page's own tests run as a reader would run them.
+    source = "\n".join(text for _, test, text in run_page.blocks(page) if test is None)
+    if "def test_" in source:
+        (tmp_path / "test_page.py").write_text(source)
+        with python("-m", "pytest", cwd=tmp_path, TRIOQUEUE_TEST_DATABASE_URL=database_url) as tests:
+            assert tests.wait(90) == 0
+
+
+def test_every_setting_and_command_is_in_the_manual():
+    settings, commands = (Path(ROOT, "docs", page).read_text() for page in ("settings.md", "cli.md"))
+    assert [f.name for f in attrs.fields(trioqueue.Settings) if f"`{f.name}`" not in settings] == []
+    assert [name for name in COMMANDS if f"trioqueue {name}" not in commands] == []

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from support.processes import python, script
+from support.processes import TESTS, python, script
+from support.run_page import blocks
 
 PROGRAM = """
 from trioqueue.integrations.trio_asyncio import AsyncioBridge
@@ -81,3 +82,11 @@ def test_where_it_cannot_load_the_error_points_to_the_asyncio_runner(reaped):
 def test_nothing_else_imports_it(reaped):
     source = "import sys; from trioqueue import *; App(); sys.exit('trio_asyncio' in sys.modules)"
     assert reaped(python("-c", source)).wait() == 0
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="trio-asyncio does not load")
+def test_the_example_in_the_manual(tmp_path, reaped):
+    [source] = [text for _, test, text in blocks(TESTS.parent / "docs/frameworks.md") if test]
+    program = reaped(script(f"{source}\napp.run_blocking()", tmp_path))
+    program.expect("rested")
+    assert program.stop() == 0
