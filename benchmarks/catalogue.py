@@ -58,7 +58,7 @@ WORKLOADS = {
     "single-insert": Workload(single_insert.measure, 3_000, EVERY_PEER, scales=False),
     "pickup": Workload(pickup.measure, 200, EVERY_PEER, scales=False),
     "obstacles": Workload(obstacles.measure, 500_000, runs=1),
-    "processes": Workload(backlog.measure_processes, 300_000),
+    "processes": Workload(backlog.measure_processes, 500_000),
     "idle": Workload(idle.measure, 20, unit="seconds", runs=1),
     "ceiling": Workload(ceiling.measure, 200_000),
     "notify": Workload(notify.measure, 30_000),

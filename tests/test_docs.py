@@ -41,11 +41,15 @@ def test_the_examples_of_a_page_run(page, database_url, schema, tmp_path):
     source = "\n".join(text for _, test, text in run_page.blocks(page) if test is None)
     if "def test_" in source:
         (tmp_path / "test_page.py").write_text(source)
-        with python("-m", "pytest", cwd=tmp_path, TRIOQUEUE_TEST_DATABASE_URL=database_url) as tests:
+        with python(
+            "-m", "pytest", cwd=tmp_path, TRIOQUEUE_TEST_DATABASE_URL=database_url
+        ) as tests:
             assert tests.wait(90) == 0
 
 
 def test_every_setting_and_command_is_in_the_manual():
-    settings, commands = (Path(ROOT, "docs", page).read_text() for page in ("settings.md", "cli.md"))
+    settings, commands = (
+        Path(ROOT, "docs", page).read_text() for page in ("settings.md", "cli.md")
+    )
     assert [f.name for f in attrs.fields(trioqueue.Settings) if f"`{f.name}`" not in settings] == []
     assert [name for name in COMMANDS if f"trioqueue {name}" not in commands] == []

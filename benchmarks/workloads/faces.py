@@ -2,8 +2,10 @@
 
 import asyncio
 import statistics
+import tempfile
 import time
 from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
 import trio
 
@@ -11,6 +13,8 @@ import trioqueue
 from benchmarks.shape import PLAIN
 from benchmarks.workloads import single_insert
 from trioqueue.bridge.loops import run_blocking
+from trioqueue.store.embedded import start_embedded
+from trioqueue.testing.databases import SERVER_SETTINGS
 
 WARM_UP = 50
 
@@ -133,11 +137,19 @@ async def insert(system, url, parent, name, jobs):
 
 
 def measure_isolation(trial, examples):
-    return {"ms for an isolated app, p50": trial.call(isolate, examples)}
+    with tempfile.TemporaryDirectory() as folder:
+        server = start_embedded(Path(folder), settings=SERVER_SETTINGS)
+        try:
+            return {
+                "ms to start and stop, p50": trial.call(isolate, server.url, examples, 0),
+                "ms with one job drained, p50": trial.call(isolate, server.url, examples, 1),
+            }
+        finally:
+            server.release()
 
 
-async def isolate(system, url, parent, examples):
-    """Each example starts the app on an empty schema, works one job and stops."""
+async def isolate(system, _, parent, url, examples, jobs):
+    """Each example starts the app on a server like the kit's own, works its jobs and stops."""
     from trioqueue import testing
 
     app, times = trioqueue.App(), []
@@ -146,11 +158,11 @@ async def isolate(system, url, parent, examples):
     async def noop(job):
         pass
 
-    for n in range(examples):
+    for _ in range(examples):
         start = time.perf_counter()
         async with testing.running(app, url):
-            await app.insert(system.Noop(n))
-            [job] = await testing.drain(app)
+            for n in range(jobs):
+                await app.insert(system.Noop(n))
+                assert [job.state for job in await testing.drain(app)] == ["completed"]
         times.append(time.perf_counter() - start)
-        assert (job.state, job.args) == ("completed", {"n": n})
     return 1000 * statistics.median(times)

@@ -11,33 +11,9 @@ from pathlib import Path
 import pytest
 
 from support.processes import TESTS, Process, python, running_in, script
+from support.run_page import blocks
 
-SMALLEST_SERVICE = """
-import sys
-import attrs, trio, trioqueue
-
-@trioqueue.job("send_email", max_attempts=5)
-@attrs.frozen
-class SendEmail:
-    to: str
-
-app = trioqueue.App(database="embedded")
-
-@app.handler(SendEmail)
-async def send_email(job: trioqueue.Job[SendEmail]) -> None:
-    print("sending to", job.args.to)
-
-async def main() -> int:
-    stop = app.shutdown.signal()                 # shutdown will wait for drained()
-    async with app.running():                    # workers, subscribers, HTTP server
-        async with app.transaction() as conn:    # the job commits with your own rows, or not at all
-            await app.insert(SendEmail("a@example.com"), conn=conn)
-        await stop
-        result = await app.shutdown.drained()
-    return result.code
-
-sys.exit(trio.run(main))
-"""
+[(_, _, SMALLEST_SERVICE)] = blocks(TESTS.parent / "README.md")
 
 
 def test_the_smallest_service_works_its_job_and_leaves_nothing_running(tmp_path):

@@ -21,7 +21,7 @@ from trioqueue.store.sql import Sql
 from trioqueue.store.url import to_conninfo
 
 _VARIABLE = "TRIOQUEUE_TEST_DATABASE_URL"
-_SERVER_SETTINGS = {"fsync": "off", "max_connections": "300"}
+SERVER_SETTINGS = {"fsync": "off", "max_connections": "300"}
 
 # By process too, so that a fork never takes its parent's.
 _spare: defaultdict[tuple[int, str], list[Sql]] = defaultdict(list)
@@ -37,7 +37,7 @@ def _embedded_url() -> str:
     from trioqueue.store.embedded import start_embedded
 
     folder, pid = Path(tempfile.mkdtemp(prefix="trioqueue-test-")), os.getpid()
-    server = start_embedded(folder, settings=_SERVER_SETTINGS)
+    server = start_embedded(folder, settings=SERVER_SETTINGS)
 
     @atexit.register
     def remove() -> None:

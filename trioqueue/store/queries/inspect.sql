@@ -6,16 +6,21 @@ message_id
 -- name: get_jobs
 select {record} from {schema}.any_job where id = any(%s::bigint[])
 
+-- name: queues
+-- Queues are always named, so that the indexes that begin with the queue serve other filters too.
+coalesce(%(queues)s::text[], array(select {schema}.queue_names()))
+
+-- name: bounds
+(%(above)s::bigint is null or id > %(above)s)
+and (%(below)s::bigint is null or id < %(below)s)
+and (%(up_to)s::bigint is null or id <= %(up_to)s)
+
 -- name: filters
--- A queue is always named, so that the indexes that begin with it serve the other filters.
-queue = any(coalesce(%(queues)s::text[], array(select {schema}.queue_names())))
-and state = any(%(stored)s::{schema}.state[])
+queue = any({queues}) and state = any(%(stored)s::{schema}.state[])
 and (%(kind)s::text is null or kind = %(kind)s)
 and (%(key)s::text is null or key = %(key)s)
 and (%(tag)s::text is null or tags @> array[%(tag)s::text])
-and (%(above)s::bigint is null or id > %(above)s)
-and (%(below)s::bigint is null or id < %(below)s)
-and (%(up_to)s::bigint is null or id <= %(up_to)s)
+and {bounds}
 
 -- name: live
 from {schema}.job where %(live)s and {filters}
@@ -25,15 +30,36 @@ and (state not in ('scheduled', 'retryable')
 -- name: finished
 from {schema}.finished_job where %(finished)s and {filters}
 
+-- name: few_finished
+-- Going by id is quick only if many jobs match, and statistics cannot tell that a kind is never
+-- in a queue. So this looks first. A key or a tag has an index of its own.
+with few as materialized (
+    select id from unnest(%(stored)s::{schema}.state[]) as wanted, unnest({queues}) as name,
+    lateral (
+        select id from {schema}.finished_job
+        where state = wanted and queue = name and (%(kind)s::text is null or kind = %(kind)s)
+        order by kind, finished_at limit 3000
+    ) as found
+    where %(finished)s and num_nonnulls(%(key)s::text, %(tag)s::text) = 0
+    limit 3000
+), probe as materialized (
+    select count(*) < 3000 and num_nonnulls(%(key)s::text, %(tag)s::text) = 0 as has_all from few
+)
+
 -- name: oldest_ids
--- Each table is planned apart: a filter that is common in one may be rare in the other.
-(select id {live} order by id limit %(limit)s)
-union all (select id {finished} order by id limit %(limit)s)
+{few_finished}
+select id from few where (select has_all from probe) and {bounds}
+union all (select id {finished} and not (select has_all from probe) order by id limit %(limit)s)
+union all (select id {live} order by id limit %(limit)s)
 order by id limit %(limit)s
 
 -- name: newest_ids
-(select id {live} order by id desc limit %(limit)s)
-union all (select id {finished} order by id desc limit %(limit)s)
+{few_finished}
+select id from few where (select has_all from probe) and {bounds}
+union all (
+    select id {finished} and not (select has_all from probe) order by id desc limit %(limit)s
+)
+union all (select id {live} order by id desc limit %(limit)s)
 order by id desc limit %(limit)s
 
 -- name: list_oldest_first
