@@ -212,3 +212,31 @@ async def test_the_engine_works_where_the_default_isolation_is_serializable(make
     async with app.running(signals=False):
         await finish_all(app, await app.insert_many(map(Work, range(300))))
     assert sorted(ran) == list(range(300))
+
+
+async def test_pick_up_and_stats_read_little_of_a_large_history(app, database_url, schema):
+    def rows_read():
+        return sql(
+            database_url,
+            "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_user_tables "
+            f"where schemaname = '{schema}' and relname in ('job', 'finished_job')",
+        )[0][0]
+
+    def is_alone():
+        return sql(
+            database_url,
+            "select count(*) from pg_stat_activity where application_name = 'trioqueue'",
+        ) == [(0,)]
+
+    app.handler(Work)(lambda job: None)
+    async with app.connect():
+        await app.insert_many([Work()] * 100_000)
+        await app.jobs.cancel_many()
+        await app.insert_many([Work()] * 100_000, delay=3600)
+    await until(is_alone)  # a session reports its statistics as it ends
+    before = rows_read()
+    async with app.running(signals=False):
+        assert (await finish(app, Work())).state == "completed"
+        assert (await app.queues.stats())["default"].estimated
+    await until(is_alone)
+    assert 0 < rows_read() - before < 100_000

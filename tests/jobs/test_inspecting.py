@@ -253,3 +253,41 @@ async def test_a_cancelled_query_ends_on_the_server_and_its_transaction_rolls_ba
         assert await app.jobs.count() == 0
     active = "select from pg_stat_activity where query = 'select pg_sleep(61)' and state = 'active'"
     await until(lambda: not sql(database_url, active))
+
+
+async def test_a_listing_is_the_same_whether_few_or_many_finished_jobs_match(app):
+    async with app.connect():
+        many = [job.id for job in await app.insert_many([Work()] * 3500, queue="many")]
+        few = [job.id for job in await app.insert_many([Work()] * 30, queue="few")]
+        await app.jobs.cancel_many(up_to=few[-11])
+        for queue, ids in ("many", many), ("few", few), (None, many + few):
+            oldest = await app.jobs.list(queue=queue, kind="work", after=ids[9], limit=15)
+            newest = await app.jobs.list(queue=queue, after=ids[-3], limit=15, newest_first=True)
+            assert [job.id for job in oldest] == ids[10:25]
+            assert [job.id for job in newest] == ids[-4:-19:-1]
+        assert await app.jobs.list(queue="many", kind="other") == []
+
+
+async def test_activity_counts_attempts_by_queue_and_period(make_app):
+    app = make_app(retry=lambda job: 0)
+
+    @app.handler(Work)
+    async def work(job):
+        if job.attempt <= job.args.n:
+            raise ValueError
+
+    async with app.connect():
+        inserted = await app.insert_many([Work(0), Work(2)])
+        await trio.sleep(0.2)
+        async with app.running(signals=False):
+            await app.jobs.wait(inserted[-1].id, 30)
+
+        async def counted():
+            periods = await app.queues.activity(60, "default")
+            return sum(period.completed for period in periods) == 2 and periods
+
+        periods = await until(counted)
+        assert [period.seconds for period in periods] == [5] * 12
+        assert sum(period.failed for period in periods) == 2
+        assert max(period.longest_wait for period in periods) >= 0.2
+        assert not any(period.completed for period in await app.queues.activity(60, "other"))

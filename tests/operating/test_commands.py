@@ -35,6 +35,7 @@ def test_a_failed_job_is_found_read_and_retried(cli, scene):
     scene.is_mended = True
     assert cli("jobs", "retry", id).code == 0
     assert scene.app.sync.jobs.wait(id, 30).state == "completed"
+    assert "Retry 2 jobs, of which 1 completed" in cli("jobs", "retry", "--queue=files").err
 
 
 def test_a_list_is_paged(cli, app):

@@ -118,6 +118,8 @@ def test_mounted_under_asyncio_it_needs_only_a_url_and_keeps_to_its_path(
             assert str(LARGE) in page
             for target in re.findall('(?:href|src)="([^"#]+)"', page):
                 assert (await client.get(html.unescape(target))).status_code == 200
+            together = await asyncio.gather(*(client.get(f"/admin/q{path}") for path in PAGES))
+            assert {response.status_code for response in together} == {200}
             paused = await client.post("/admin/q/queues/pause?queue=files", headers=OWN_PAGE)
             assert (paused.url.path, "Resume" in paused.text) == ("/admin/q/queues", True)
 

@@ -9,7 +9,7 @@ SERVICE = """
 import trio, trioqueue
 from support.apps import Work
 
-app = trioqueue.App("host=/nowhere dbname=production")
+app = trioqueue.App("host=/nowhere dbname=production", listen_url="host=/nowhere")
 
 @app.handler(Work)
 async def work(job):
@@ -28,7 +28,7 @@ VERSION = {}
 def test_dev_restarts_gracefully_survives_a_broken_edit_and_leaves_nothing(tmp_path, reaped):
     service = tmp_path / "service.py"
     service.write_text(SERVICE.format(1))
-    dev = reaped(python("-m", "trioqueue", "dev", "service:app", cwd=tmp_path))
+    dev = reaped(python("-m", "trioqueue", "dev", "service:app", "--watch=.", cwd=tmp_path))
     dev.expect("started in 1")
     service.write_text(SERVICE.format("(("))
     dev.expect("finished in 1")
@@ -43,7 +43,8 @@ def test_dev_restarts_gracefully_survives_a_broken_edit_and_leaves_nothing(tmp_p
 
     dev.signal(signal.SIGINT, group=True)
     assert dev.wait() == 0
-    assert "finished in 2" in dev.lines
+    assert dev.lines[-2:] == ["started in 2", "finished in 2"]
+    assert "database failed" not in dev.log
     assert running_in(tmp_path) == []
 
 

@@ -69,7 +69,7 @@ def _prepare(target: str, only: tuple[str, ...], listen: str | None, adopt: bool
     app = load_app(target)
     if adopt:
         given = App().settings
-        app.configure(given.database, schema=given.schema)
+        app.configure(given.database, schema=given.schema, listen_url=given.database)
     if names:
         app.configure(only=names)
     if listen is not None:

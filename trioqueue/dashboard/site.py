@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from functools import partial
 
 import psycopg
@@ -83,9 +82,9 @@ class Dashboard:
 
     async def _answer(self, view: View, request: Request) -> Response:
         try:
-            async with nullcontext() if self._app.is_connected else self._app.connect():
+            async with self._app.connect():
                 answer = await view(self._app, request)
-        except (TrioqueueError, psycopg.OperationalError) as error:
+        except (TrioqueueError, psycopg.Error) as error:
             answer = _error_page(error)
         if isinstance(answer, Redirect):
             return RedirectResponse(link(request, answer.path, **answer.query), 303)
@@ -102,7 +101,7 @@ def _is_same_origin(request: Request) -> bool:
 
 
 def _error_page(error: Exception) -> Page:
-    status, title = 503, "The database did not answer"
+    status, title = 503, "The database failed"
     if isinstance(error, LookupError):
         status, title = 404, "Not found"
     elif isinstance(error, InvalidJob):

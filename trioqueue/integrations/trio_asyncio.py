@@ -22,7 +22,7 @@ except Exception as error:
     _problem = (
         "does not load on Python {}.{}".format(*sys.version_info)
         if sys.version_info >= (3, 14) or not isinstance(error, ModuleNotFoundError)
-        else "is not installed (pip install 'trioqueue[asyncio]')"
+        else "is not installed (it is in the extra trioqueue[asyncio])"
     )
     raise ImportError(
         f'trio-asyncio {_problem}; give the handler runner="asyncio" instead, which runs it on '

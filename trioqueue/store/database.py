@@ -71,9 +71,9 @@ class Database:
         self._conninfo = ""
         if settings.database and self._folder is None:
             self._conninfo = to_conninfo(settings.database, "database")
-        self._listen_conninfo = settings.listen_url and to_conninfo(
-            settings.listen_url, "listen_url"
-        )
+        self._listen_conninfo = ""
+        if settings.listen_url and settings.listen_url != settings.database:
+            self._listen_conninfo = to_conninfo(settings.listen_url, "listen_url")
         self._lock = threading.Lock()
         self._users = 0
         self._pool: Pool | None = None

@@ -29,7 +29,13 @@ def _make(action: str, done: str, summary: str) -> click.Command:
             return
         count, selection = await selected(app, action, filters)
         if count:
-            output.confirm(f"{action.capitalize()} {display.plural(count, 'job')}?", yes)
+            question = f"{action.capitalize()} {display.plural(count, 'job')}"
+            if action == "retry" and "state" not in filters:
+                completed = await app.jobs.count(state="completed", **selection)
+                question += f", of which {completed:,} completed and would run again" * bool(
+                    completed
+                )
+            output.confirm(f"{question}?", yes)
             count = await getattr(app.jobs, f"{action}_many")(**selection)
         click.echo(f"{done} {display.plural(count, 'job')}.")
 
