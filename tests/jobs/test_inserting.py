@@ -335,3 +335,21 @@ async def test_large_args_follow_their_job_and_go_with_it(make_app, database_url
         assert sql(database_url, f"select args from {schema}.jobs") == [(job.args,)]
         await app.jobs.delete(job.id)
     assert sql(database_url, f"select count(*) from {schema}.large_args") == [(0,)]
+
+
+async def test_inserts_go_on_after_a_borrower_has_discarded_the_sessions_state(make_app):
+    async with make_app(pool_size=1).connect() as app:
+        for _ in range(2):
+            await app.insert(Work())
+            await app.insert(Work())
+            async with app.connection() as conn:
+                await conn.execute("discard all")
+        assert await app.jobs.count() == 4
+
+
+async def test_a_cancelled_insert_leaves_the_pool_usable(make_app):
+    async with make_app(pool_size=1).connect() as app:
+        for microseconds in range(0, 3000, 30):
+            with trio.move_on_after(microseconds / 1e6):
+                await app.insert(Work())
+            assert (await app.jobs.get((await app.insert(Work(1))).id)).args == {"n": 1}

@@ -101,7 +101,7 @@ def test_a_mistake_is_one_line_and_changes_nothing(cli, app, database_url, words
 def test_insert_takes_an_argument_and_options(cli, app):
     app.sync.jobs.count()
     options = ["--queue=mail", "--priority=-1", "--delay=2h", "--tag=a", "--tag=b", "--key=k"]
-    ran = cli("jobs", "insert", "send", f'{{"n": {LARGE}}}', *options, "--json")
+    ran = cli("jobs", "insert", "send", f'{{"n": {LARGE}.0}}', *options, "--json")
     assert ran.err == "No live worker handles send in queue mail yet."
     job = app.sync.jobs.get(*ran.json)
     assert (job.kind, job.args, job.queue, job.priority) == ("send", {"n": LARGE}, "mail", -1)
@@ -127,13 +127,14 @@ def test_a_file_as_people_save_it_gives_the_same_jobs(cli, app, tmp_path, text):
     ("line", "complaint"),
     [
         (b'{"n": NaN}', "not one JSON object"),
+        (b'{"n": 12345678901234567.89}', "a float would round"),
         (b'{"n": "\\u0000"}', "holds NUL"),
         ('{"n": "é"}'.encode("cp1252"), "save it as UTF-8"),
         ("{}".encode("utf-16"), "save it as UTF-8"),
         (b'{"n":' + b"[" * 200 + b"]" * 200 + b"}", "100 levels deep"),
         (b'{"n":' + b"[" * 200_000, "not one JSON object"),
     ],
-    ids=["NaN", "NUL", "cp1252", "UTF-16", "deep", "bottomless"],
+    ids=["NaN", "digits", "NUL", "cp1252", "UTF-16", "deep", "bottomless"],
 )
 def test_a_bad_line_is_named_and_nothing_is_inserted(cli, app, tmp_path, line, complaint):
     app.sync.jobs.count()

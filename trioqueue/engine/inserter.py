@@ -21,7 +21,7 @@ from trioqueue.plugins.stack import Stack, merge
 from trioqueue.store.callers import adapt
 from trioqueue.store.direct import call
 from trioqueue.store.rows import EncodedJob, insert_chunks, insert_runs
-from trioqueue.store.sessions import Session, is_read_committed, own_transaction
+from trioqueue.store.sessions import Session, own_transaction
 
 _INSERT_POINTS = ("insert_many", "insert_begin", "insert_end")
 _ENCODED_TOGETHER = 250
@@ -69,7 +69,7 @@ class Inserter:
             await self._database.check_schema_once(session)
             return await self.insert_prepared(session, prepared)
         async with self._database.borrow() as session:
-            if prepared.guarded and not await is_read_committed(session):
+            if prepared.guarded and not session.traits.is_read_committed:
                 async with own_transaction(session):
                     return await self.insert_prepared(session, prepared)
             return await self.insert_prepared(session, prepared)

@@ -12,9 +12,7 @@ _PATIENCE = 0.5
 
 
 async def can_listen(database: Database, session: OwnSession) -> bool:
-    # A pooler makes up the process id that it announces.
-    [(pid,)] = await session.execute(database.sql["backend_pid"])
-    return pid == session.connection.pgconn.backend_pid or await delivers(database, session)
+    return session.traits.is_direct or await delivers(database, session)
 
 
 async def delivers(database: Database, session: OwnSession) -> bool:

@@ -4,9 +4,10 @@ A blocking session never suspends, so `run_blocking` can drive whatever awaits i
 """
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, aclosing, asynccontextmanager
 from typing import Any, Protocol
 
+import attrs
 import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
@@ -28,10 +29,24 @@ class Session(Protocol):
         """Undoes the block if it raises, and leaves a surrounding transaction usable."""
 
 
+@attrs.frozen
+class Traits:
+    """What is known of a connection that trioqueue opened."""
+
+    # The schema's functions rely on a fresh snapshot for each of their statements.
+    is_read_committed: bool = False
+    # Whether no pooler stands in between, so that what a session holds outlives a transaction.
+    is_direct: bool = False
+    prepared: set[bytes] = attrs.Factory(set)
+
+
+_UNKNOWN = Traits()
+
+
 class AsyncSession:
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self.connection = connection
-        self.is_read_committed: bool | None = None
+        self.traits = _UNKNOWN
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         # A cursor of our own, because the caller's factories may be anything.
@@ -59,7 +74,7 @@ class AsyncSession:
 class BlockingSession:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
-        self.is_read_committed: bool | None = None
+        self.traits = _UNKNOWN
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         cursor = psycopg.Cursor(self.connection, row_factory=tuple_row)
@@ -104,7 +119,7 @@ def check_can_commit(connection: psycopg.BaseConnection[Any]) -> None:
 
 
 async def open_session(conninfo: str, loop: Loop) -> OwnSession:
-    """A new connection, in autocommit, that prepares nothing: a pooler may stand in between."""
+    """A new connection, in autocommit, on which psycopg prepares nothing."""
     session: OwnSession
     try:
         if loop is Loop.NONE:
@@ -112,20 +127,27 @@ async def open_session(conninfo: str, loop: Loop) -> OwnSession:
         else:
             connect = TrioConnection.open if loop is Loop.TRIO else psycopg.AsyncConnection.connect
             session = AsyncSession(await connect(conninfo))
-            await session.connection.set_autocommit(True)
+        with ExitStack() as on_failure:
+            on_failure.callback(close_session, session)
+            await _set_up(session)
+            on_failure.pop_all()
     except psycopg.Error as error:
         reason = " ".join(str(error).split())
         raise DatabaseUnavailable(f"cannot connect to the database: {reason}") from None
-    session.connection.prepare_threshold = None
     return session
 
 
-async def is_read_committed(session: OwnSession) -> bool:
-    """The schema's functions rely on a fresh snapshot for each of their statements."""
-    if session.is_read_committed is None:
-        [(isolation,)] = await session.execute("show default_transaction_isolation")
-        session.is_read_committed = isolation == "read committed"
-    return session.is_read_committed
+async def _set_up(session: OwnSession) -> None:
+    if isinstance(session, AsyncSession):
+        await session.connection.set_autocommit(True)
+    session.connection.prepare_threshold = None
+    [(isolation, pid)] = await session.execute(
+        "select current_setting('default_transaction_isolation'), pg_backend_pid()"
+    )
+    # A pooler makes up the process id that it announces.
+    session.traits = Traits(
+        isolation == "read committed", pid == session.connection.info.backend_pid
+    )
 
 
 @asynccontextmanager
@@ -140,7 +162,7 @@ async def own_transaction(session: Session) -> AsyncIterator[None]:
 
 
 async def run_read_committed(session: OwnSession, sql: str, params: Params) -> Rows:
-    if await is_read_committed(session):
+    if session.traits.is_read_committed:
         return await session.execute(sql, params, binary=True)
     async with own_transaction(session):
         return await session.execute(sql, params, binary=True)

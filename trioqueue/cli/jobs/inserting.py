@@ -16,6 +16,7 @@ from trioqueue.cli import output
 from trioqueue.cli.connecting import Seconds, connected
 from trioqueue.model.checks import is_storable
 
+_FLOAT_DIGITS = 17
 _LINES_AT_ONCE = 2000
 _CHARACTERS_AT_ONCE = 4 * 2**20
 
@@ -114,11 +115,29 @@ def _batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
     yield batch
 
 
+class _TooManyDigits(Exception):
+    pass
+
+
+def _number(text: str) -> float | int:
+    whole, _, fraction = text.lower().partition("e")[0].partition(".")
+    if len(text) <= _FLOAT_DIGITS or len((whole + fraction).strip("-0")) <= _FLOAT_DIGITS:
+        return float(text)
+    if "e" not in text.lower() and not fraction.strip("0"):
+        return int(whole)
+    raise _TooManyDigits(display.shorten(text, 40))
+
+
+_decode = msgspec.json.Decoder(dict[str, Any], float_hook=_number).decode
+
+
 def _parse(text: str, where: str) -> dict[str, Any]:
     if not is_storable(text):
         raise _refusal(f"{where} is not UTF-8 text; save it as UTF-8")
     try:
-        return msgspec.json.decode(text.strip(), type=dict[str, Any])
+        return _decode(text.strip())
+    except _TooManyDigits as error:
+        raise _refusal(f"{where} has a number that a float would round; quote {error}") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise _refusal(f'{where} is not one JSON object, such as {{"n": 1}}: {error}') from None
 

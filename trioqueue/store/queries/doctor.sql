@@ -23,9 +23,6 @@ select format('replication slot %%s', slot_name), null from pg_replication_slots
 where age(xmin) > 100000
 order by 2 desc nulls last
 
--- name: backend_pid
-select pg_backend_pid()
-
 -- name: listen_for_probe
 listen {channel}_probe
 
