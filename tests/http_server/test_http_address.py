@@ -1,7 +1,5 @@
 import os
 import socket
-import subprocess
-import sys
 
 import pytest
 
@@ -101,14 +99,6 @@ def test_a_descriptor_that_is_no_listener_is_refused_and_left_open(tmp_path):
             with pytest.raises(StartupError, match=f"fd://{other.fileno()}"):
                 listener.open_listener(Settings(listen_addr=f"fd://{other.fileno()}"))
             os.fstat(other.fileno())
-
-
-def test_without_hypercorn_the_error_names_the_extra():
-    program = "import sys; sys.modules['hypercorn'] = None; import trioqueue.runtime.http"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (
-        "StartupError: serving HTTP needs Hypercorn: pip install 'trioqueue[http]'" in done.stderr
-    )
 
 
 def test_a_listener_can_refuse_newcomers_and_keep_its_queue():

@@ -291,3 +291,35 @@ async def test_activity_counts_attempts_by_queue_and_period(make_app):
         assert sum(period.failed for period in periods) == 2
         assert max(period.longest_wait for period in periods) >= 0.2
         assert not any(period.completed for period in await app.queues.activity(60, "other"))
+
+
+async def test_a_jobs_events_stay_in_order_when_it_is_retried_at_once(make_app):
+    app, seen = make_app(retry=at_once, max_attempts=20), {}
+
+    @app.handler(Work)
+    async def work(job):
+        raise ValueError
+
+    async with app.running(signals=False), app.events() as events:
+        await app.insert_many([Work()] * 10)
+        for _ in range(10 * 40):
+            event = await anext(events)
+            seen.setdefault(event.job.id, []).append(event.type)
+    assert list(seen.values()) == [["started", "failed"] * 19 + ["started", "discarded"]] * 10
+
+
+async def test_a_job_that_is_inserted_just_after_a_pause_is_not_claimed(make_app):
+    app, ran = make_app(poll_interval=0.0001), []
+
+    @app.handler(Work)
+    async def work(job):
+        ran.append(job.id)
+
+    async with app.running(signals=False):
+        for _ in range(300):
+            async with app.transaction() as conn:
+                await conn.execute(f"select {app.settings.schema}.set_paused('default', true)")
+                job = await app.insert(Work(), conn=conn)
+            await app.jobs.cancel(job.id)
+            await app.queues.resume("default")
+    assert ran == []

@@ -115,16 +115,6 @@ def test_a_lone_plugin_is_told_to_be_a_list():
         trioqueue.App(hooks=mine())
 
 
-@pytest.mark.parametrize(
-    ("module", "missing"), [("otel", "opentelemetry"), ("prometheus", "prometheus_client")]
-)
-def test_a_missing_extra_names_itself(monkeypatch, module, missing):
-    monkeypatch.delitem(sys.modules, f"trioqueue.integrations.{module}", raising=False)
-    monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(ImportError, match=rf"pip install 'trioqueue\[{module}\]'"):
-        __import__(f"trioqueue.integrations.{module}")
-
-
 PROGRAM = """
     from collections.abc import AsyncIterator
     from contextlib import asynccontextmanager

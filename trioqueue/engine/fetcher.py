@@ -133,6 +133,8 @@ class Fetcher:
             rows = []
             if failure.was_sent:
                 self._handback.give_up()
+        if self._host.observers.wants_events:
+            await self._recorder.catch_up(row[0] for row in rows)
         self.answered_through = number
         if self._handback.received() and rows and worker == self._lease.worker:
             self._deliver(requests, cast("list[Row]", rows), worker, number, began)

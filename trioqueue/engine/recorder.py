@@ -23,6 +23,7 @@ logger = logging.getLogger("trioqueue")
 _BATCH_JOBS = 2000
 _BATCH_BYTES = 4 * 2**20
 _LOCKED_RETRY = 0.1
+_LONGEST_CATCH_UP = 0.4
 
 
 class Recorder:
@@ -45,6 +46,7 @@ class Recorder:
         self._result_bytes = 0
         self._wakeup = Wakeup()
         self._progress = Wakeup()
+        self._saved = trio.Event()
 
     def is_behind(self, most_jobs: int) -> bool:
         """Whether to claim no more until it has caught up."""
@@ -79,6 +81,15 @@ class Recorder:
     def held(self) -> list[Job[Any]]:
         return [outcome[0] for outcome in (*self._waiting, *self._saving, *self._locked)]
 
+    async def catch_up(self, claimed: Iterable[int | None]) -> None:
+        """A job can be claimed again before the answer to its setback has been read. Its events
+        stay in order if that answer, which is on its way, comes first.
+        """
+        set_back = {job.id for job, setback, _, _ in self._saving if setback is not None}
+        if set_back and not set_back.isdisjoint(claimed):
+            with trio.move_on_after(_LONGEST_CATCH_UP):
+                await self._saved.wait()
+
     async def flushed(self) -> None:
         while not self.is_idle:
             await self._progress.wait()
@@ -97,6 +108,8 @@ class Recorder:
                     await self._save(self._saving)
                     self._on_saved(self._saving)
                     self._saving = ()
+                    self._saved.set()
+                    self._saved = trio.Event()
                 if self._locked:
                     retry_locked_at = min(retry_locked_at, monotonic() + _LOCKED_RETRY)
                 self._progress.set()

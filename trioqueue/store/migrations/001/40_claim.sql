@@ -202,6 +202,12 @@ begin
                 from {schema}.pick(v_queue, v_request, v_allowed, p_take_suspect);
                 p_take_suspect := p_take_suspect and v_report -> 'suspect' = 'null';
                 v_threads_taken := v_threads_taken + (v_report -> 'threads')::integer;
+                -- Asked again, or a job that was inserted just after a pause could be taken.
+                if v_rows is not null
+                   and exists (select from {schema}.queue where name = v_request.queue and paused)
+                then
+                    v_rows := null; v_report := '{}';
+                end if;
             end if;
             if v_allowed < least(v_request.free, v_request.wanted)
                and coalesce(cardinality(v_rows), 0) >= v_allowed then
