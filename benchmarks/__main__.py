@@ -64,8 +64,10 @@ def _measure(
     for run in range(1, (runs or workload.runs) + 1):
         for system, measured in results.items():
             module = importlib.import_module(f"benchmarks.systems.{system}")
+            share = module.SHARE if workload.scales else 1
+            if share < 1 and run > 1 and not runs:
+                continue  # far from the best, so one run tells enough
             with open_trial(url, module) as trial:
-                share = module.SHARE if workload.scales else 1
                 measured.append(workload.measure(trial, math.ceil(size * share)))
             report.print_run(run, system, measured[-1])
     medians = report.medians_of(results)

@@ -7,9 +7,12 @@ or the harness, which would count towards its memory.
 import importlib
 import logging
 import multiprocessing
+import os
 import re
+import signal
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -76,12 +79,15 @@ class Child:
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def close(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # Chancy starts a process of its own
         self._process.kill()
         self._process.join()
         self._pipe.close()
 
 
 def _child_main(role: Role, name: str, url: str, pipe: Connection, args: tuple[object]) -> None:
+    os.setpgrp()
     logging.disable()  # or planned failures would time the terminal
     system = importlib.import_module(name)
     pipe.send(system.run(role, system, url, Parent(pipe), *args))
