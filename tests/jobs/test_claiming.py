@@ -214,7 +214,7 @@ async def test_the_engine_works_where_the_default_isolation_is_serializable(make
     assert sorted(ran) == list(range(300))
 
 
-async def test_pick_up_and_stats_read_little_of_a_large_history(app, database_url, schema):
+async def test_pick_up_and_stats_read_little_of_a_large_history(make_app, database_url, schema):
     def rows_read():
         return sql(
             database_url,
@@ -223,11 +223,10 @@ async def test_pick_up_and_stats_read_little_of_a_large_history(app, database_ur
         )[0][0]
 
     def is_alone():
-        return sql(
-            database_url,
-            "select count(*) from pg_stat_activity where application_name = 'trioqueue'",
-        ) == [(0,)]
+        sessions = "select pid from pg_stat_activity where application_name = %s"
+        return not sql(database_url, sessions, [schema])
 
+    app = make_app(f"{database_url}&application_name={schema}")
     app.handler(Work)(lambda job: None)
     async with app.connect():
         await app.insert_many([Work()] * 100_000)

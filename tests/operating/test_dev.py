@@ -25,15 +25,22 @@ VERSION = {}
 """
 
 
-def test_dev_restarts_gracefully_survives_a_broken_edit_and_leaves_nothing(tmp_path, reaped):
-    service = tmp_path / "service.py"
-    service.write_text(SERVICE.format(1))
+def test_dev_restarts_gracefully_survives_a_broken_edit_and_leaves_nothing(
+    tmp_path, tmp_path_factory, reaped
+):
+    def save(version):
+        """In one step, so that it is one change."""
+        draft = tmp_path_factory.mktemp("draft") / "service.py"
+        draft.write_text(SERVICE.format(version))
+        draft.replace(tmp_path / "service.py")
+
+    save(1)
     dev = reaped(python("-m", "trioqueue", "dev", "service:app", "--watch=.", cwd=tmp_path))
     dev.expect("started in 1")
-    service.write_text(SERVICE.format("(("))
+    save("((")
     dev.expect("finished in 1")
     dev.expect_log("SyntaxError.*waiting for a file to change")
-    service.write_text(SERVICE.format(2))
+    save(2)
     dev.expect("started in 2")
 
     with httpx.Client(follow_redirects=True, trust_env=False) as client:

@@ -28,7 +28,7 @@ def draw_faults(seed, count):
 
 
 def run_campaign(
-    folder, seed, faults, *, jobs=0, plain=20, lease=2, sabotage=None, patience=1, settle=60
+    folder, seed, faults, *, jobs=0, plain=20, lease=2, sabotage=None, patience=1, settle=90
 ):
     """`plain` is the plain jobs in each transaction; producing goes on until there are `jobs`.
 

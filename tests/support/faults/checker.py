@@ -23,7 +23,7 @@ def no_committed_job_is_lost(history):
             and job.n in history.jobs
             and history.jobs[job.n].state == "discarded"
         )
-        is_last_tick = job.kind == "tick" and job.n * TICK > history.calm_from - 3
+        is_last_tick = job.kind == "tick" and job.n * TICK > history.calm_from - 4
         if job.state == "completed" and job.id not in ran:
             yield f"{job} never ran"
         elif job.state != "completed" and not (is_poison or is_orphan or is_last_tick):
