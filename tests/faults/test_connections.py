@@ -86,6 +86,8 @@ def self_signed():
 
 @strictly
 async def test_tls_with_a_password(private_postgres, tmp_path):
+    if sql(private_postgres.url, "show ssl_library") == [("",)]:
+        pytest.skip("this PostgreSQL was built without TLS")
     certificate, key = self_signed()
     (tmp_path / "root.crt").write_bytes(certificate)
     sql(private_postgres.url, "create role shop login superuser password 'p@ss/w0rd'")
