@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import os
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -84,10 +85,15 @@ def self_signed():
     return certificate.public_bytes(pem), key.private_bytes(pem, form, serialization.NoEncryption())
 
 
-@strictly
-async def test_tls_with_a_password(private_postgres, tmp_path):
+@pytest.fixture
+def _needs_tls(private_postgres):
     if sql(private_postgres.url, "show ssl_library") == [("",)]:
         pytest.skip("this PostgreSQL was built without TLS")
+
+
+@strictly
+@pytest.mark.usefixtures("_needs_tls")
+async def test_tls_with_a_password(private_postgres, tmp_path):
     certificate, key = self_signed()
     (tmp_path / "root.crt").write_bytes(certificate)
     sql(private_postgres.url, "create role shop login superuser password 'p@ss/w0rd'")
@@ -150,11 +156,15 @@ async def test_the_grants_in_the_manual_are_enough(own_database, database_url, s
         sql(url, "create table trioqueue.extra ()")
 
 
-@pytest.mark.parametrize("version", [14, 18])
-@strictly
-async def test_the_oldest_and_the_newest_postgresql(version, monkeypatch, tmp_path):
-    binaries = (await trio.Path(program(f"postgres-{version}")).resolve()).parent
+@pytest.fixture(params=[14, 18])
+def version(request, monkeypatch):
+    binaries = Path(program(f"postgres-{request.param}")).resolve().parent
     monkeypatch.setenv("TRIOQUEUE_POSTGRES_BIN", str(binaries))
+    return request.param
+
+
+@strictly
+async def test_the_oldest_and_the_newest_postgresql(version, tmp_path):
     with closing(PrivatePostgres(tmp_path, {})) as server:
         assert sql(server.url, "show server_version")[0][0].startswith(f"{version}.")
         found = await take_tour(server.url)

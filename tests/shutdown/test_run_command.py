@@ -144,7 +144,8 @@ def test_children_that_cannot_start_end_the_command_with_one_message(
 ):
     supervisor = run(f"app = trioqueue.App(); app.resource(lambda: {failure})", "--processes=2")
     assert supervisor.wait() == 1
-    [line] = [line for line in supervisor.log.splitlines() if "started process" not in line]
+    # A sibling that is told to stop before it has failed too says so.
+    [line] = [line for line in supervisor.log.splitlines() if " INFO " not in line]
     assert message in line
     assert running_in(tmp_path) == []
 
