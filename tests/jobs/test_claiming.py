@@ -117,7 +117,10 @@ async def test_shutting_down_in_the_middle_of_a_stream_leaves_nothing_running(ap
     async with app.connect(), trio.open_nursery() as nursery:
         nursery.start_soon(produce)
         for round in range(15):
+            enough = len(ran) + round % 2
             async with app.running(signals=False):
+                # Odd rounds stop once work is flowing; even ones may stop in the first fetch.
+                await until(lambda: len(ran) >= enough)  # noqa: B023
                 await trio.sleep(round / 500)
             assert await app.jobs.count(state="running") == 0
         nursery.cancel_scope.cancel()
