@@ -353,3 +353,20 @@ async def test_a_cancelled_insert_leaves_the_pool_usable(make_app):
             with trio.move_on_after(microseconds / 1e6):
                 await app.insert(Work())
             assert (await app.jobs.get((await app.insert(Work(1))).id)).args == {"n": 1}
+
+
+async def test_a_generator_that_reuses_one_object_inserts_each_of_its_values(app):
+    @trioqueue.job("reused")
+    @attrs.define
+    class Reused:
+        n: int
+
+    def values():
+        args = Reused(0)
+        for n in range(3):
+            args.n = n
+            yield args
+
+    async with app.connect():
+        await app.insert_many(values())
+        assert [job.args["n"] for job in await app.jobs.list()] == [0, 1, 2]

@@ -174,11 +174,13 @@ class Inserter:
 
 def _alike(items: Iterable[Any]) -> Iterator[tuple[list[object], Mapping[str, object]]]:
     """Neighbours of one class, which are encoded together, and the options of their own."""
+    # An iterator may change an object that it has yielded, so each of its items is encoded at once.
+    together = _ENCODED_TOGETHER if isinstance(items, list | tuple) else 1
     for cls, group in groupby(items, type):
         if issubclass(cls, Insert):
             yield from (([item.args], item.options) for item in group)
         else:
-            while values := list(islice(group, _ENCODED_TOGETHER)):
+            while values := list(islice(group, together)):
                 yield values, {}
 
 
