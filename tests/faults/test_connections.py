@@ -169,3 +169,46 @@ async def test_the_oldest_and_the_newest_postgresql(version, tmp_path):
         assert sql(server.url, "show server_version")[0][0].startswith(f"{version}.")
         found = await take_tour(server.url)
     assert all(found[check] for check in ("connection", "schema", "listen", "clock", "vacuum"))
+
+
+KEEPALIVES = """
+    select current_setting('tcp_keepalives_idle'), current_setting('tcp_keepalives_interval'),
+           current_setting('tcp_keepalives_count')
+"""
+
+
+@pytest.mark.parametrize(("options", "idle"), [("", "15"), ("?keepalives_idle=40", "40")])
+async def test_the_server_watches_for_a_vanished_client_too(private_postgres, options, idle):
+    port = private_postgres.restart_on_loopback()
+    app = trioqueue.App(f"postgresql://postgres@127.0.0.1:{port}/postgres{options}")
+    async with app.connect(), app.connection() as conn:
+        assert await (await conn.execute(KEEPALIVES)).fetchone() == (idle, "5", "3")
+
+
+@strictly
+async def test_connections_that_the_server_closes_as_idle_are_no_outage(make_app, database_url):
+    # Longer than the listener's pings are apart.
+    app = make_app(f"{database_url}&options=-cidle_session_timeout%3D5s")
+    app.handler(Work)(lambda job: None)
+    saving = "select pid from pg_stat_activity where query like %s and pid <> pg_backend_pid()"
+    saves = [f"%{app.settings.schema}%save_outcomes%"]
+    async with app.running(signals=False):
+        await finish(app, Work(1))
+        assert sql(database_url, saving, saves)
+        await until(lambda: not sql(database_url, saving, saves))
+        assert (await finish(app, Work(2))).state == "completed"
+
+
+async def test_a_transaction_with_many_queues_wakes_each_but_takes_few_locks(app, database_url):
+    queues = [f"tenant{n}" for n in range(3000)]
+    held = "select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()"
+    with psycopg.connect(database_url, autocommit=True) as listener:
+        listener.execute(f"listen {app._binding.database.sql.channel}")
+        async with app.connect(), app.transaction() as conn:
+            for queue in queues[:100]:
+                await app.insert(Work(), queue=queue, conn=conn)
+            jobs = [trioqueue.Insert(Work(), queue=queue) for queue in queues[100:]]
+            await app.insert_many(jobs, conn=conn)
+            assert await (await conn.execute(held)).fetchone() == (32,)
+        notices = listener.notifies(timeout=30, stop_after=len(queues))
+        assert {notice.payload for notice in notices} == {f"queue {queue}" for queue in queues}

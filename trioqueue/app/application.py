@@ -129,11 +129,6 @@ class App(Router):
         run.run_blocking(make_plan(self), self.shutdown)
 
     @property
-    def is_connected(self) -> bool:
-        """Whether a `connect()` or `running()` block, or `app.sync`, holds the database open."""
-        return self._binding.database.is_open
-
-    @property
     def serves_http(self) -> bool:
         """Whether running opens a port: for `http=`, `health=True` or a plugin's routes."""
         return self._http is not None or self.settings.health or bool(plugin_routes(self))
@@ -208,7 +203,7 @@ class App(Router):
 
     def _rebind(self, binding: Binding) -> None:
         self._binding.database.stop_keeping_open()
-        if self.shutdown._is_running or self.is_connected:
+        if self.shutdown._is_running or self._binding.database.is_open:
             raise UsageError("settings cannot change while the app is connected or running")
         self._binding = binding
 

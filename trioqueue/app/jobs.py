@@ -11,7 +11,7 @@ from trioqueue.model.checks import check_id, check_int
 from trioqueue.model.codec import from_json
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob, JobNotFound
-from trioqueue.model.filters import JobFilters, check_filters
+from trioqueue.model.filters import JobFilters, check_filters, no_later_than
 from trioqueue.model.records import JobRecord
 from trioqueue.model.steps import StepRecord
 from trioqueue.store.rows import id_array, to_record
@@ -38,10 +38,12 @@ class Jobs(Face):
         **filters: Unpack[JobFilters],
     ) -> builtins.list[JobRecord]:
         """One page, in the order of ids. For the next, pass the last job's id as `after`."""
-        params = check_filters(filters) | {
-            "limit": check_int(limit, "limit", InvalidJob, high=_LONGEST_PAGE),
-            "below" if newest_first else "above": None if after is None else check_id(after),
-        }
+        params = check_filters(filters)
+        params["limit"] = check_int(limit, "limit", InvalidJob, high=_LONGEST_PAGE)
+        if after is not None and newest_first:
+            params = no_later_than(params, check_id(after) - 1)
+        elif after is not None:
+            params["above"] = check_id(after)
         rows = await self._query(
             "list_newest_first" if newest_first else "list_oldest_first", params
         )
@@ -114,7 +116,7 @@ class Jobs(Face):
         """A page at a time, oldest first. Jobs inserted meanwhile are left out."""
         params = check_filters(filters) | ({"finished": False} if unfinished else {})
         [(newest,)] = await self._query("newest_id")
-        params |= {"below": (newest or 0) + 1, "limit": _JOBS_PER_CHANGE}
+        params = no_later_than(params, newest or 0) | {"limit": _JOBS_PER_CHANGE}
         count = 0
         while ids := [id for (id,) in await self._query("oldest_ids", params)]:
             count += await change(ids)

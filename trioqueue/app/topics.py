@@ -69,7 +69,7 @@ class Topic(Generic[T]):
         """The app that includes it. Of several, the latest that is connected."""
         if not (apps := self._router._apps()):
             raise UsageError(f"topic {self.name} belongs to no app yet; call app.include(router)")
-        return max(reversed(apps), key=lambda app: app.is_connected)
+        return max(reversed(apps), key=lambda app: app._binding.database.is_open)
 
     def subscribe(
         self,

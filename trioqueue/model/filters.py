@@ -1,7 +1,7 @@
 """Which jobs a listing, a count or a bulk change takes."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from trioqueue.model.checks import check_id, check_known, check_text
 from trioqueue.model.errors import InvalidJob
@@ -25,7 +25,7 @@ def check_filters(filters: Mapping[str, object]) -> dict[str, object]:
     """The parameters of the `filters` query."""
     check_known(filters, JobFilters.__annotations__, "filter", InvalidJob)
     up_to = filters.get("up_to")
-    params: dict[str, object] = {"above": None, "below": None}
+    params: dict[str, object] = {"above": None}
     params["up_to"] = None if up_to is None else check_id(up_to, "up_to")
     for name in ("queue", "kind", "key", "tag"):
         check = check_key if name == "key" else check_text
@@ -41,6 +41,11 @@ def check_filters(filters: Mapping[str, object]) -> dict[str, object]:
         "live": bool(states - FINAL_STATES),
         "finished": bool(states & FINAL_STATES),
     }
+
+
+def no_later_than(params: Mapping[str, Any], id: int) -> dict[str, object]:
+    """Narrows what `check_filters` gave to the jobs up to `id`."""
+    return {**params, "up_to": id if params["up_to"] is None else min(params["up_to"], id)}
 
 
 def parse_states(wanted: object) -> set[State]:

@@ -18,6 +18,7 @@ from trioqueue.store.sessions import (
     Params,
     Rows,
     close_session,
+    is_alive,
     own_transaction,
     run_read_committed,
 )
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 _LOG_EVERY = 30.0
 _LONGEST_TIMEOUT = 120.0
+# A server or a pooler may close a connection that is idle for longer, and that is no outage.
+_IDLE = 2.0
 
 
 class LinkFailed(Exception):
@@ -87,6 +90,7 @@ class Link:
         self._session: AsyncSession | None = None
         self._failures = 0
         self._timeouts = 0
+        self._used_at = 0.0
         self._turn = trio.Semaphore(1)
 
     @property
@@ -127,9 +131,17 @@ class Link:
         except trio.WouldBlock:
             await self._turn.acquire()
         try:
+            self._drop_if_closed_while_idle()
             return await self._try(action)
         finally:
+            self._used_at = time.monotonic()
             self._turn.release()
+
+    def _drop_if_closed_while_idle(self) -> None:
+        # A new connection would not be listening.
+        was_idle = not self._listening and time.monotonic() - self._used_at > _IDLE
+        if was_idle and self._session is not None and not is_alive(self._session):
+            self.close()
 
     async def _try(self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         if self._failures > 1:

@@ -2,16 +2,14 @@
 
 import os
 import threading
-from contextlib import suppress
 
-import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from trioqueue.bridge.loops import Loop, current_loop
 from trioqueue.bridge.permits import Permits
 from trioqueue.model.errors import PoolTimeout
-from trioqueue.store.sessions import OwnSession, close_session, open_session
+from trioqueue.store.sessions import OwnSession, close_session, is_alive, open_session
 
 # What a forked child inherited. It belongs to the parent, so it is neither used nor closed.
 _inherited: list[object] = []
@@ -31,15 +29,6 @@ def _is_reusable(session: OwnSession) -> bool:
         and connection.isolation_level is None
         and connection.read_only is None
     )
-
-
-def _is_alive(session: OwnSession) -> bool:
-    """Whether the server has not hung up, as far as can be told without waiting."""
-    with suppress(psycopg.OperationalError):
-        session.connection.pgconn.consume_input()  # its last words, if any
-        session.connection.pgconn.consume_input()
-        return True
-    return False
 
 
 class Pool:
@@ -99,7 +88,7 @@ class Pool:
         with self._lock:
             while self._idle[loop]:
                 session = self._idle[loop].pop()
-                if _is_alive(session):
+                if is_alive(session):
                     return session
                 close_session(session)
             # Make room: the idle connections of other loops count towards the limit.

@@ -141,13 +141,29 @@ async def _set_up(session: OwnSession) -> None:
     if isinstance(session, AsyncSession):
         await session.connection.set_autocommit(True)
     session.connection.prepare_threshold = None
-    [(isolation, pid)] = await session.execute(
-        "select current_setting('default_transaction_isolation'), pg_backend_pid()"
+    [(isolation, pid, keepalives_idle)] = await session.execute(
+        "select current_setting('default_transaction_isolation'), pg_backend_pid(), "
+        "current_setting('tcp_keepalives_idle')"
     )
     # A pooler makes up the process id that it announces.
     session.traits = Traits(
         isolation == "read committed", pid == session.connection.info.backend_pid
     )
+    # It reads 0 on a Unix socket.
+    if session.traits.is_direct and keepalives_idle != "0":
+        await _share_keepalives(session)
+
+
+async def _share_keepalives(session: OwnSession) -> None:
+    """Left to itself, the server keeps the locks of a vanished machine for two hours."""
+    ours = session.connection.info.get_parameters()
+    if ours.get("keepalives") != "0":
+        await session.execute(
+            "select set_config('tcp_keepalives_idle', %s, false), "
+            "set_config('tcp_keepalives_interval', %s, false), "
+            "set_config('tcp_keepalives_count', %s, false)",
+            [ours.get(f"keepalives_{name}") for name in ("idle", "interval", "count")],
+        )
 
 
 @asynccontextmanager
@@ -166,6 +182,16 @@ async def run_read_committed(session: OwnSession, sql: str, params: Params) -> R
         return await session.execute(sql, params, binary=True)
     async with own_transaction(session):
         return await session.execute(sql, params, binary=True)
+
+
+def is_alive(session: OwnSession) -> bool:
+    """Whether the server has not hung up, as far as can be told without waiting."""
+    try:
+        session.connection.pgconn.consume_input()  # its last words, if any
+        session.connection.pgconn.consume_input()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 def close_session(session: OwnSession) -> None:

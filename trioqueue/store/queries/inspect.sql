@@ -12,7 +12,6 @@ coalesce(%(queues)s::text[], array(select {schema}.queue_names()))
 
 -- name: bounds
 (%(above)s::bigint is null or id > %(above)s)
-and (%(below)s::bigint is null or id < %(below)s)
 and (%(up_to)s::bigint is null or id <= %(up_to)s)
 
 -- name: filters

@@ -3,13 +3,19 @@
 create function {schema}.announce(queue text) returns void
 language plpgsql as $$
 declare
+    -- One mark for each time that this transaction has had the lock.
+    v_marks constant text := coalesce(current_setting('trioqueue.announced', true), '');
     -- An assignment is evaluated directly, where PERFORM would run a query.
     v_sent text;
 begin
-    if pg_try_advisory_xact_lock(
+    -- The server's table of locks is small, so a transaction with many queues does without.
+    if length(v_marks) >= 32 then
+        v_sent := pg_notify('{channel}', 'queue ' || queue);
+    elsif pg_try_advisory_xact_lock(
         {schema}.lock_key('announce ' || queue) # (date_part('epoch', now()) * 50)::bigint
     ) then
         v_sent := pg_notify('{channel}', 'queue ' || queue);
+        v_sent := set_config('trioqueue.announced', v_marks || '.', true);
     end if;
 end $$;
 
@@ -122,6 +128,11 @@ begin
     return v_id;
 end $$;
 
+-- Not MD5, which a server in FIPS mode refuses. No session setting changes the bytes hashed.
+create function {schema}.window_key(unique_key text, window_end timestamptz) returns uuid
+language sql immutable parallel safe
+return left(encode(sha256(decode(unique_key, 'hex') || timestamptz_send(window_end)), 'hex'), 32)::uuid;
+
 -- For any jobs. A duplicate's answer is the negated id of its twin. Keys are taken in sorted
 -- order, so that two batches cannot deadlock.
 create function {schema}.insert_guarded_jobs(p_runs jsonb, p_count integer) returns text
@@ -139,8 +150,7 @@ begin
         with wanted as materialized (
             select v_ids[place] as id, place, kind, queue, priority, max_attempts, tags, metadata,
                    key, run_at, args, after, unique_running, window_end,
-                   case when window_end is null then unique_key
-                        else md5(unique_key || date_part('epoch', window_end)) end::uuid as guard
+                   coalesce({schema}.window_key(unique_key, window_end), unique_key::uuid) as guard
             from (
                 select *, (row_number() over ())::integer as place,
                        date_bin({schema}.seconds(unique_period), run_at, 'epoch')
