@@ -1,10 +1,12 @@
 import contextlib
+import contextvars
+import logging
 
 import h2.connection
 import trio
 import trio.testing
 from h2.errors import ErrorCodes
-from h2.events import ConnectionTerminated, DataReceived, StreamEnded, StreamReset
+from h2.events import ConnectionTerminated, DataReceived, StreamEnded, StreamReset, TrailersReceived
 
 from support.serving import Client, only, respond, serving
 
@@ -19,6 +21,7 @@ class Http2Client:
     async def request(self, path, *, end=True):
         stream = self.protocol.get_next_available_stream_id()
         headers = {":method": "POST", ":path": path, ":scheme": "http", ":authority": "test"}
+        headers["te"] = "trailers"
         self.protocol.send_headers(stream, list(headers.items()), end_stream=end)
         await self.flush()
         return stream
@@ -120,3 +123,50 @@ async def test_resetting_streams_cannot_pile_up_requests_without_limit():
         await client.request("/quick")
         assert (await client.next(StreamReset)).error_code == ErrorCodes.REFUSED_STREAM
         assert len(server.in_flight()) == 200
+
+
+async def test_a_path_that_is_not_ascii_costs_only_its_own_stream(caplog):
+    async with connected() as (_, client, release):
+        await client.request("/slow")
+        bad = await client.request("/café")
+        refusal = await client.next(StreamReset)
+        assert (refusal.stream_id, refusal.error_code) == (bad, ErrorCodes.PROTOCOL_ERROR)
+        release.set()
+        assert (await client.next(DataReceived)).data == b"/slow"
+    assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
+
+
+async def test_trailers_that_are_sent_in_parts_all_arrive():
+    @only("http")
+    async def app(scope, receive, send):
+        trailers = {"type": "http.response.trailers"}
+        await send({"type": "http.response.start", "status": 200, "trailers": True})
+        await send({"type": "http.response.body", "body": b"hi"})
+        await send(trailers | {"headers": [(b"a", b"1")], "more_trailers": True})
+        await send(trailers | {"headers": [(b"b", b"2")]})
+
+    async with serving(app) as server:
+        with Client(server.address) as socket:
+            client = Http2Client(socket)
+            await client.request("/")
+            assert (await client.next(TrailersReceived)).headers == [(b"a", b"1"), (b"b", b"2")]
+
+
+async def test_a_pushed_request_starts_with_a_clean_context():
+    user = contextvars.ContextVar("user", default=None)
+    seen = {}
+
+    @only("http")
+    async def app(scope, receive, send):
+        seen[scope["path"]] = user.get()
+        user.set("alice")
+        if scope["path"] == "/":
+            await send({"type": "http.response.push", "path": "/pushed", "headers": []})
+        await respond(send)
+
+    async with serving(app) as server:
+        with Client(server.address) as socket:
+            client = Http2Client(socket)
+            await client.request("/")
+            await client.next(StreamEnded), await client.next(StreamEnded)
+    assert seen == {"/": None, "/pushed": None}

@@ -257,3 +257,34 @@ async def test_a_connection_that_completes_no_request_is_closed_in_the_end(monke
         with Client(server.address) as client:
             await client.send(sent)
             assert await client.rest() == b""
+
+
+async def test_after_its_response_an_app_is_ignored_and_hears_a_disconnect(caplog):
+    last = []
+
+    @only("http")
+    async def app(scope, receive, send):
+        await respond(send)
+        await respond(send, b"again")
+        last.append(await receive())
+
+    async with serving(app) as server:
+        assert await get(server) == (200, b"hello")
+        await server.drain()
+    assert last == [{"type": "http.disconnect"}]
+    assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
+
+
+@pytest.mark.parametrize("coding", [b"chunked", b"identity"])
+async def test_the_apps_transfer_encoding_is_ignored(coding):
+    @only("http")
+    async def app(scope, receive, send):
+        headers = [(b"content-length", b"2"), (b"Transfer-Encoding", coding)]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": b"hi"})
+
+    async with serving(app) as server:
+        with Client(server.address) as client:
+            status, headers, body = await client.get()
+    assert (status, body) == (200, b"hi")
+    assert b"transfer-encoding" not in headers

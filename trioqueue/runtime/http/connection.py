@@ -1,5 +1,6 @@
 """One client's connection, from its acceptance until its last request has returned."""
 
+import contextvars
 import logging
 import math
 from collections.abc import Awaitable, Callable
@@ -14,8 +15,9 @@ from hypercorn.trio.worker_context import WorkerContext
 
 from trioqueue.model.service import InFlight
 from trioqueue.runtime.http.asgi import ASGIApp, Message, Scope
-from trioqueue.runtime.http.exchange import Exchange, ToClient, WebSocketExchange
+from trioqueue.runtime.http.exchange import Exchange, HttpExchange, ToClient, WebSocketExchange
 from trioqueue.runtime.http.protocols import Http1, Http2, hypercorn_config
+from trioqueue.runtime.http.websocket import WebSocketStream
 from trioqueue.runtime.http.wire import Wire
 
 logger = logging.getLogger("trioqueue")
@@ -61,12 +63,14 @@ class Connection:
         self._used = False
         self._unwanted = site.draining.is_set()
         self._closed = False
+        self._context: contextvars.Context
         self._tasks: trio.Nursery
         self._whole = trio.CancelScope()
         self._reading = trio.CancelScope()
         self._waiting = trio.CancelScope()
 
     async def serve(self) -> None:
+        self._context = contextvars.copy_context()
         try:
             with self._whole:
                 async with trio.open_nursery() as self._tasks:
@@ -175,14 +179,20 @@ class Connection:
     async def spawn_app(
         self, _app: None, _config: Config, scope: Scope, to_client: ToClient
     ) -> Callable[[Message], Awaitable[None]]:
+        exchange: Exchange
         if scope["type"] == "http":
-            exchange = Exchange(scope, to_client)
+            exchange = HttpExchange(scope, to_client)
         else:
-            exchange = WebSocketExchange(scope, to_client, self._site.draining, self._site.grace)
+            assert isinstance(self._protocol, Http1)
+            stream = self._protocol.stream
+            assert isinstance(stream, WebSocketStream)
+            exchange = WebSocketExchange(
+                scope, to_client, stream.ping, self._site.draining, self._site.grace
+            )
         self._used = True
         self._exchanges.add(exchange)
-        # A new task has its own copy of this task's context, in which no app code has run.
-        self._tasks.start_soon(self._run, exchange, name="HTTP request")
+        # The task copies a context in which no app code has run, even if an app pushed the request.
+        self._context.run(lambda: self._tasks.start_soon(self._run, exchange, name="HTTP request"))
         return exchange.deliver
 
     async def _run(self, exchange: Exchange) -> None:

@@ -16,7 +16,10 @@ from hypercorn.events import Closed, Event, Updated
 from hypercorn.protocol import events as stream_events
 from hypercorn.protocol.h2 import BUFFER_HIGH_WATER, H2Protocol
 from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.http_stream import HTTPStream
 from hypercorn.protocol.ws_stream import WSStream
+
+from trioqueue.runtime.http.websocket import WebSocketStream
 
 
 def hypercorn_config() -> Config:
@@ -28,10 +31,28 @@ def hypercorn_config() -> Config:
     return config
 
 
+def _without(name: bytes, headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    return [header for header in headers if header[0].lower() != name]
+
+
 class Http1(H11Protocol):
     def __init__(self, *arguments: Any, keeps_alive: Callable[[], bool]) -> None:
         super().__init__(*arguments)
         self._keeps_alive = keeps_alive
+
+    @property
+    def stream(self) -> HTTPStream | WSStream | None:
+        return self._stream
+
+    @stream.setter
+    def stream(self, stream: HTTPStream | WSStream | None) -> None:
+        # Hypercorn has no other place at which to choose the class of a stream.
+        if isinstance(stream, WSStream):
+            stream = WebSocketStream(
+                *(self.app, self.config, self.context, self.task_group, self.ssl),
+                *(self.client, self.server, self.stream_send, stream.stream_id),
+            )
+        self._stream = stream
 
     @property
     def busy(self) -> bool:
@@ -47,20 +68,16 @@ class Http1(H11Protocol):
 
     async def handle(self, event: Event) -> None:
         await super().handle(event)
-        # Hypercorn leaves a WebSocket open after it refuses a handshake or an oversized message.
-        if isinstance(stream := self.stream, WSStream) and (
-            stream.closed or stream.buffer.length > stream.buffer.max_length
-        ):
+        # Hypercorn leaves a WebSocket open after it refuses a handshake.
+        if isinstance(stream := self.stream, WSStream) and stream.closed:
             await self.send(Closed())
 
     async def stream_send(self, event: stream_events.Event) -> None:
-        if (
-            isinstance(event, stream_events.Response)
-            and event.status_code >= 200
-            and not self._keeps_alive()
-        ):
-            headers = [header for header in event.headers if header[0].lower() != b"connection"]
-            headers.append((b"connection", b"close"))
+        if isinstance(event, stream_events.Response) and event.status_code >= 200:
+            # By ASGI's rule, framing is the server's business.
+            headers = _without(b"transfer-encoding", event.headers)
+            if isinstance(self.stream, WSStream) or not self._keeps_alive():
+                headers = [*_without(b"connection", headers), (b"connection", b"close")]
             event = stream_events.Response(event.stream_id, headers, event.status_code)
         await super().stream_send(event)
 
@@ -133,8 +150,12 @@ class Http2(H2Protocol):
         await self._flush()
 
     def _objection(self, request: h2.events.RequestReceived) -> ErrorCodes | None:
-        if dict(request.headers)[b":method"].upper() == b"CONNECT":
+        headers = dict(request.headers)
+        if headers[b":method"].upper() == b"CONNECT":
             return ErrorCodes.HTTP_1_1_REQUIRED
+        # Hypercorn would fail to decode these, and take the connection's other streams with it.
+        if not (headers[b":method"] + headers[b":path"].partition(b"?")[0]).isascii():
+            return ErrorCodes.PROTOCOL_ERROR
         # This code tells the client that it is safe to send the request again.
         return None if self._takes_requests() else ErrorCodes.REFUSED_STREAM
 
