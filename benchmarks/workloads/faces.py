@@ -1,6 +1,5 @@
 """Single inserts through each face, each with a commit of its own; and the test kit's set-up."""
 
-import asyncio
 import statistics
 import tempfile
 import time
@@ -8,6 +7,7 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import trio
+import uvloop
 
 import trioqueue
 from benchmarks.shape import PLAIN
@@ -100,14 +100,15 @@ def _on_trio(coroutine):
     return trio.run(lambda: coroutine)
 
 
+# The asyncio faces run on the peer's loop, which is also uvicorn's choice.
 FACES = {
     "trio": (_on_trio, pooled),
-    "asyncio": (asyncio.run, pooled),
+    "asyncio": (uvloop.run, pooled),
     "app.sync": (run_blocking, blocking),
     "psycopg": (run_blocking, psycopg_connection),
-    "asyncpg": (asyncio.run, asyncpg_connection),
+    "asyncpg": (uvloop.run, asyncpg_connection),
     "SQLAlchemy": (run_blocking, sqlalchemy_connection),
-    "SQLAlchemy, async": (asyncio.run, sqlalchemy_async_connection),
+    "SQLAlchemy, async": (uvloop.run, sqlalchemy_async_connection),
     "Django": (run_blocking, django_connection),
     "plain SQL": (run_blocking, plain_sql),
 }

@@ -11,10 +11,10 @@ LOOP = (
     "do $$ begin for n in 1..{} loop perform trioqueue.insert_job('noop'); commit; end loop; end $$"
 )
 ANNOUNCE = """
-    create or replace function trioqueue.announce(queue text) returns void
-    language plpgsql as $$ begin {} end $$
+    create or replace function trioqueue.announce(queue text) returns text
+    language sql return {}
 """
-OTHER_WAYS = {"with no notification": "", "notifying every time": "perform pg_notify('c', queue);"}
+OTHER_WAYS = {"with no notification": "''", "notifying every time": "pg_notify('c', queue)::text"}
 
 
 def measure(trial, jobs):

@@ -10,7 +10,7 @@ from trioqueue.model.codec import check_encoded, from_json
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.options import Options, check_key, check_options
 from trioqueue.plugins.base import InsertParams
-from trioqueue.store.rows import EncodedJob
+from trioqueue.store.runs import EncodedJob, Run, add_jobs
 
 
 def to_params(job: EncodedJob, args: object, topic: str | None) -> InsertParams:
@@ -33,8 +33,8 @@ def to_params(job: EncodedJob, args: object, topic: str | None) -> InsertParams:
 
 def from_params(
     batch: Sequence[InsertParams], before: Sequence[EncodedJob], max_bytes: int
-) -> list[EncodedJob]:
-    jobs = []
+) -> list[Run]:
+    runs: list[Run] = []
     # Most plugins change a whole batch alike, so one check serves many jobs.
     checked: dict[Hashable, Options] = {}
     for params, (options, encoded, key, unique_key) in zip(batch, before, strict=True):
@@ -48,8 +48,8 @@ def from_params(
                 changed = checked[change] = _check_changes(params, options)
         except InvalidJob as error:
             raise InvalidJob(f"after the insert plugins of {options.kind}: {error}") from None
-        jobs.append((changed, encoded, key, unique_key))
-    return jobs
+        add_jobs(runs, changed, [encoded], [key], [unique_key])
+    return runs
 
 
 def _fingerprint(params: InsertParams) -> Hashable:

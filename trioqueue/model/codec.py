@@ -1,7 +1,7 @@
 """JSON in and out. Typed values come back equal to what went in, or are refused by name."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
@@ -198,18 +198,22 @@ class Codec(Generic[T]):
                 raise InvalidJob(fault)
         return encoded
 
-    def encode_all(self, values: list[T], max_bytes: int) -> Iterable[bytes]:
+    def encode_all(self, values: list[T], max_bytes: int) -> list[bytes]:
         """As `encode` on each in turn, but a batch with no fault in it is checked as a whole."""
-        with suppress(Exception):  # `encode` will name the fault
-            if len(values) > 1 and self._trust_equality:
-                text = _encoder.encode_lines(values)
-                lines = text.splitlines()
-                if max(map(len, lines)) > min(MAX_DEPTH, max_bytes) or b"\\u0000" in text:
-                    for line, value in zip(lines, values, strict=True):
-                        _checked(line, value, self._name, max_bytes)
-                if len(lines) == len(values) and self._decoder.decode_lines(text) == values:
+        if len(values) > 1:
+            with suppress(Exception):  # `encode` will name the fault
+                if self._trust_equality and (lines := self._encode_lines(values, max_bytes)):
                     return lines
-        return (self.encode(value, max_bytes) for value in values)
+        return [self.encode(value, max_bytes) for value in values]
+
+    def _encode_lines(self, values: list[T], max_bytes: int) -> list[bytes] | None:
+        text = _encoder.encode_lines(values)
+        lines = text.splitlines()
+        if max(map(len, lines)) > min(MAX_DEPTH, max_bytes) or b"\\u0000" in text:
+            for line, value in zip(lines, values, strict=True):
+                _checked(line, value, self._name, max_bytes)
+        is_sound = len(lines) == len(values) and self._decoder.decode_lines(text) == values
+        return lines if is_sound else None
 
     def decode(self, encoded: bytes | str) -> T:
         decoder = self._decoder

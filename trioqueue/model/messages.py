@@ -41,7 +41,6 @@ class Publish(Generic[Data]):
         self.options = options
 
 
-@attrs.define
 class Published(Inserted):
     """The answer to a publish: the message's id, and how many subscriptions will get it."""
 

@@ -6,7 +6,6 @@ from enum import Enum
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
-import attrs
 import msgspec
 
 from trioqueue.model.checks import MAX_INT, check_id, check_int, check_known, check_name, check_text
@@ -45,8 +44,8 @@ class Insert:
         self.options = options
 
 
-@attrs.define
-class Inserted:
+# Not attrs: a bulk insert makes one for each job, and these take a quarter of the time.
+class Inserted(msgspec.Struct, gc=False):
     """The answer to an insert. If a plugin skipped it, `id` is 0, which no job has."""
 
     id: int

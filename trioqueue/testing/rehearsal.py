@@ -8,7 +8,8 @@ from typing import Any, TypeVar, Unpack
 from trioqueue.app import App
 from trioqueue.bridge.loops import run_blocking
 from trioqueue.engine.host import JobHost
-from trioqueue.engine.inserter import Inserter, Prepared
+from trioqueue.engine.inserter import Inserter
+from trioqueue.engine.preparing import Prepared
 from trioqueue.model.checks import check_int
 from trioqueue.model.codec import encode_untyped
 from trioqueue.model.errors import UsageError
@@ -17,7 +18,8 @@ from trioqueue.model.kinds import Kind, kind_of
 from trioqueue.model.messages import Published
 from trioqueue.model.options import Inserted, InsertOptions
 from trioqueue.model.records import JobRecord
-from trioqueue.store.rows import EncodedJob, json_text
+from trioqueue.store.rows import json_text
+from trioqueue.store.runs import Run, jobs_in
 from trioqueue.store.sessions import Params, Rows, Session
 
 T = TypeVar("T")
@@ -59,7 +61,7 @@ class Rehearsal(JobHost):
         await inserter.insert_prepared(_NoDatabase(), inserter.prepare([args], options, topic))
         if not inserter.caught:
             raise UsageError("an insert plugin skipped this job, so there is nothing to attempt")
-        [(stored, encoded, key, _)] = inserter.caught
+        [(stored, encoded, key, _)] = jobs_in(inserter.caught)
         queue, most = stored.queue, stored.max_attempts
         if topic is not None:
             queue, most = self.kind.queue, self.kind.options["max_attempts"]
@@ -74,12 +76,12 @@ class Rehearsal(JobHost):
 
 
 class _Catcher(Inserter):
-    caught: Sequence[EncodedJob] = ()
+    caught: Sequence[Run] = ()
 
     async def _send(
-        self, session: Session, prepared: Prepared, jobs: Sequence[EncodedJob]
+        self, session: Session, prepared: Prepared, runs: Sequence[Run]
     ) -> list[Inserted]:
-        self.caught = jobs
+        self.caught = runs
         return [Inserted(_ID) if prepared.topic is None else Published(_ID, deliveries=1)]
 
 

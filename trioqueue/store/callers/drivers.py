@@ -17,10 +17,8 @@ def commits_each_statement(driver_connection: Any) -> bool:
     return bool(idle and driver_connection.autocommit)
 
 
-def _run(cursor: Any, sql: str, params: Params) -> Rows:
-    with cursor:
-        cursor.execute(sql, params)
-        return [] if cursor.description is None else list(cursor.fetchall())
+def _rows(cursor: Any) -> Rows:
+    return [] if cursor.description is None else list(cursor.fetchall())
 
 
 class Psycopg2Session(SavepointSession):
@@ -30,7 +28,9 @@ class Psycopg2Session(SavepointSession):
     async def execute(self, sql: str, params: Params = None) -> Rows:
         # Named, because the caller's own factory may make dicts.
         plain = importlib.import_module("psycopg2.extensions").cursor
-        return _run(self._connection.cursor(cursor_factory=plain), sql, params)
+        with self._connection.cursor(cursor_factory=plain) as cursor:
+            cursor.execute(sql, params)
+            return _rows(cursor)
 
     async def commits_each_statement(self) -> bool:
         return commits_each_statement(self._connection)
@@ -56,7 +56,9 @@ class DjangoSession:
         self._connection = connection
 
     async def execute(self, sql: str, params: Params = None) -> Rows:
-        return _run(self._connection.cursor(), sql, params)
+        with self._connection.cursor() as wrapper:
+            wrapper.execute(sql, params)
+            return _rows(wrapper.cursor)
 
     @asynccontextmanager
     async def atomic(self) -> AsyncIterator[None]:

@@ -50,7 +50,9 @@ create table {schema}.job (
 
 -- Each job is in exactly one of these two. After three crashes a job is a suspect, which plain
 -- claims must not see. The last column finds the jobs without a key with no visit to the table.
+-- Entries with an id are never alike, so a search for duplicates before each split is wasted.
 create index job_ready on {schema}.job (queue, priority, run_at, id, (key is null))
+    with (deduplicate_items = off)
     where state = 'available' and crashes < 3;
 create index job_not_ready on {schema}.job (queue, state, run_at)
     where state <> 'available' or crashes >= 3;

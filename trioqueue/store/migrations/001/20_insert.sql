@@ -1,23 +1,17 @@
 -- Wakes the workers of a queue. NOTIFY serialises commits, so of the transactions that began
 -- within the same 20 ms only one at a time sends it; workers look again soon after each wake-up.
-create function {schema}.announce(queue text) returns void
-language plpgsql as $$
-declare
-    -- One mark for each time that this transaction has had the lock.
-    v_marks constant text := coalesce(current_setting('trioqueue.announced', true), '');
-    -- An assignment is evaluated directly, where PERFORM would run a query.
-    v_sent text;
-begin
-    -- The server's table of locks is small, so a transaction with many queues does without.
-    if length(v_marks) >= 32 then
-        v_sent := pg_notify('{channel}', 'queue ' || queue);
-    elsif pg_try_advisory_xact_lock(
+-- The server's table of locks is small, so a transaction counts its own, and after 32 does without.
+-- One expression, so that callers inline it. It gives an empty text, or null.
+create function {schema}.announce(queue text) returns text
+language sql
+return case when case
+    when length(current_setting('trioqueue.locks', true)) >= 32 then true
+    when pg_try_advisory_xact_lock(
         {schema}.lock_key('announce ' || queue) # (date_part('epoch', now()) * 50)::bigint
-    ) then
-        v_sent := pg_notify('{channel}', 'queue ' || queue);
-        v_sent := set_config('trioqueue.announced', v_marks || '.', true);
-    end if;
-end $$;
+    ) then set_config(
+        'trioqueue.locks', concat(current_setting('trioqueue.locks', true), '.'), true
+    ) is not null
+end then pg_notify('{channel}', 'queue ' || queue)::text end;
 
 create function {schema}.waiting_state(run_at timestamptz) returns {schema}.state
 language sql stable parallel safe
@@ -50,14 +44,20 @@ create type {schema}.run as (
 -- One row for each job of some runs, in the order of the input.
 create function {schema}.expand(p_runs jsonb) returns table (
     kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
-    run_at timestamptz, unique_period float8, unique_running boolean, after bigint[],
-    args text, key text, unique_key text
+    run_at timestamptz, state {schema}.state, unique_period float8, unique_running boolean,
+    after bigint[], args text, key text, unique_key text
 )
 language sql stable as $$
-    select kind, queue, priority, max_attempts, tags, metadata, {schema}.due_at(run_at, delay),
+    select kind, queue, priority, max_attempts, tags, metadata, due_at, state,
            unique_period, unique_running, after,
-           string_to_table(args, chr(30)), unnest(keys), string_to_table(unique_keys, ',', '')
-    from jsonb_populate_recordset(null::{schema}.run, p_runs)
+           unnest(string_to_array(args, chr(30))), unnest(keys),
+           unnest(string_to_array(unique_keys, ',', ''))
+    from (
+        select *, {schema}.due_at(run_at, delay),
+               {schema}.waiting_state({schema}.due_at(run_at, delay)) as state
+        from jsonb_populate_recordset(null::{schema}.run, p_runs)
+        offset 0  -- once for each run, not for each job
+    ) as runs
 $$;
 
 create function {schema}.announce_runs(p_runs jsonb) returns void
@@ -76,8 +76,8 @@ begin
     with inserted as (
         insert into {schema}.job
             (id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
-        select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at,
-               {schema}.waiting_state(run_at), {schema}.keep_args(id, args)
+        select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state,
+               {schema}.keep_args(id, args)
         from (select nextval('{schema}.job_id_seq') as id, * from {schema}.expand(p_runs)) as new
         returning id
     )
@@ -92,7 +92,6 @@ language plpgsql as $$
 declare
     v {schema}.run := jsonb_populate_record(null::{schema}.run, p_runs -> 0);
     v_id constant bigint := nextval('{schema}.job_id_seq');
-    v_sent text;
 begin
     v.run_at := {schema}.due_at(v.run_at, v.delay);
     v.args := {schema}.keep_args(v_id, v.args);
@@ -100,8 +99,7 @@ begin
         (id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
     values (v_id, v.kind, v.queue, v.priority, v.max_attempts, v.tags, v.metadata, v.keys[1],
             v.run_at, {schema}.waiting_state(v.run_at), v.args);
-    v_sent := {schema}.announce(v.queue);
-    return '[' || v_id || ']';
+    return concat('[', v_id, ']', {schema}.announce(v.queue));
 end $$;
 
 create function {schema}.new_ids(p_count integer) returns bigint[]
@@ -149,7 +147,7 @@ begin
     loop
         with wanted as materialized (
             select v_ids[place] as id, place, kind, queue, priority, max_attempts, tags, metadata,
-                   key, run_at, args, after, unique_running, window_end,
+                   key, run_at, state, args, after, unique_running, window_end,
                    coalesce({schema}.window_key(unique_key, window_end), unique_key::uuid) as guard
             from (
                 select *, (row_number() over ())::integer as place,
@@ -172,7 +170,7 @@ begin
             )
             select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at,
                    {schema}.keep_args(id, args),
-                   case when after is null then {schema}.waiting_state(run_at) else 'pending' end,
+                   case when after is null then state else 'pending' end,
                    case when window_end is null then guard end, unique_running
             from wanted left join windows on job_id = id
             where window_end is null or job_id is not null
@@ -233,8 +231,8 @@ begin
             state, args
         )
         select id, v_subscription.queue, v_subscription.queue, v_subscription.max_attempts,
-               v_ids[row_number() over ()], priority, tags, metadata, key, run_at,
-               {schema}.waiting_state(run_at), {schema}.keep_args(id, args)
+               v_ids[row_number() over ()], priority, tags, metadata, key, run_at, state,
+               {schema}.keep_args(id, args)
         from (select nextval('{schema}.job_id_seq') as id, * from {schema}.expand(p_runs)) as new;
         perform {schema}.announce(v_subscription.queue);
         v_deliveries := v_deliveries + 1;
