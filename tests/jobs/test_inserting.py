@@ -370,3 +370,27 @@ async def test_a_generator_that_reuses_one_object_inserts_each_of_its_values(app
     async with app.connect():
         await app.insert_many(values())
         assert [job.args["n"] for job in await app.jobs.list()] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("text", ["small", "large" * 1000])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"queue": "other", "priority": -7, "max_attempts": 3},
+        {"delay": 60},
+        {"run_at": datetime(2020, 1, 1, tzinfo=UTC)},
+        {"key": "k"},
+        {"tags": ["t"]},
+        {"metadata": {"m": 1}},
+    ],
+)
+async def test_a_job_is_stored_alike_alone_and_in_a_batch(app, text, options):
+    args = trioqueue.untyped("work")(text=text)
+    async with app.connect():
+        await app.insert(args, **options)
+        await app.insert_many([args, args], **options)
+        alone, batched, _ = await app.jobs.list()
+    assert abs(alone.run_at - batched.run_at) < timedelta(seconds=30)
+    times = {"created_at": batched.created_at, "run_at": batched.run_at}
+    assert attrs.evolve(alone, id=batched.id, **times) == batched

@@ -15,7 +15,7 @@ from trioqueue.plugins.insert import run_insert
 from trioqueue.plugins.stack import merge
 from trioqueue.store.callers import adapt
 from trioqueue.store.direct import call
-from trioqueue.store.runs import Run, as_parameter, by_statement, jobs_in
+from trioqueue.store.runs import Run, by_statement, jobs_in, quickest_insert, with_count
 from trioqueue.store.sessions import Session, own_transaction
 
 
@@ -82,13 +82,13 @@ class Inserter:
     async def _send(
         self, session: Session, prepared: Prepared, runs: Sequence[Run]
     ) -> list[Inserted]:
-        sql, (jobs, count) = self._database.sql, as_parameter(runs)
+        sql = self._database.sql
         if prepared.topic is not None:
-            answer = await call(session, sql["publish"], prepared.topic, jobs, str(count))
+            answer = await call(session, sql["publish"], prepared.topic, *with_count(runs))
             deliveries, ids = from_json(answer)
             return [Published(id, False, False, deliveries) for id in ids]
         if prepared.guarded:
-            ids = await call(session, sql["insert_guarded_jobs"], jobs, str(count))
+            ids = await call(session, sql["insert_guarded_jobs"], *with_count(runs))
             return [Inserted(abs(id), id < 0) for id in from_json(ids)]
-        ids = await call(session, sql["insert_one" if count == 1 else "insert_jobs"], jobs)
-        return list(map(Inserted, from_json(ids)))
+        query, params = quickest_insert(runs)
+        return list(map(Inserted, from_json(await call(session, sql[query], *params))))

@@ -16,6 +16,8 @@ _BYTES_PER_RUN = 2**18
 _BYTES_PER_INSERT = 2**20
 # Unique keys are taken in sorted order, against deadlocks, but only within one statement.
 _BYTES_PER_GUARDED_INSERT = 64 * 2**20
+# What `keep_args` leaves in the job's own row.
+_SMALL_ARGS = 1000
 
 # Its options, args, key and unique key.
 EncodedJob = tuple[Options, bytes, str | None, str | None]
@@ -67,9 +69,26 @@ def by_statement(runs: Sequence[Run], *, guarded: bool) -> list[list[Run]]:
     return statements
 
 
-def as_parameter(runs: Sequence[Run]) -> tuple[str, int]:
-    """What the `expand` function reads, and how many jobs that holds."""
-    entries, count = [], 0
+def quickest_insert(runs: Sequence[Run]) -> tuple[str, list[str]]:
+    """A query and its parameters, for jobs that are neither unique nor dependent."""
+    first = runs[0]
+    if len(runs) > 1 or len(first.args) > 1:
+        return "insert_jobs", [_to_expand(runs)]
+    given, [args], [key] = first.options, first.args, first.keys
+    plain = Options(given.kind, given.queue, given.priority, given.max_attempts)
+    if given != plain or key is not None or len(args) > _SMALL_ARGS:
+        return "insert_one", [_to_expand(runs)]
+    numbers = str(given.priority), str(given.max_attempts)
+    return "insert_plain", [given.kind, given.queue, *numbers, args.decode()]
+
+
+def with_count(runs: Sequence[Run]) -> tuple[str, str]:
+    """The parameters of the other queries."""
+    return _to_expand(runs), str(sum(len(run.args) for run in runs))
+
+
+def _to_expand(runs: Sequence[Run]) -> str:
+    entries = []
     for run in runs:
         entry = replace(run.options, args=b"\x1e".join(run.args).decode())  # never raw in JSON
         if any(run.keys):
@@ -77,5 +96,4 @@ def as_parameter(runs: Sequence[Run]) -> tuple[str, int]:
         if any(run.unique_keys):
             entry = replace(entry, unique_keys=",".join([key or "" for key in run.unique_keys]))
         entries.append(entry)
-        count += len(run.args)
-    return json_text(entries), count
+    return json_text(entries)

@@ -1,6 +1,9 @@
 -- name: insert_one
 select {schema}.insert_one(%s::text::jsonb)
 
+-- name: insert_plain
+select {schema}.insert_plain(%s, %s, %s, %s, %s)
+
 -- name: insert_jobs
 select {schema}.insert_jobs(%s::text::jsonb)
 

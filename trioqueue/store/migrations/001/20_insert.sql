@@ -102,6 +102,21 @@ begin
     return concat('[', v_id, ']', {schema}.announce(v.queue));
 end $$;
 
+-- The same for the commonest job of all: due now, with small args and no further options.
+create function {schema}.insert_plain(
+    p_kind text, p_queue text, p_priority text, p_max_attempts text, p_args text
+) returns text
+language plpgsql as $$
+declare
+    v_id bigint;
+begin
+    insert into {schema}.job (kind, queue, priority, max_attempts, run_at, state, args)
+    values (p_kind, p_queue, p_priority::integer, p_max_attempts::integer, statement_timestamp(),
+            'available', p_args)
+    returning id into v_id;
+    return concat('[', v_id, ']', {schema}.announce(p_queue));
+end $$;
+
 create function {schema}.new_ids(p_count integer) returns bigint[]
 language sql
 return array(select nextval('{schema}.job_id_seq') from generate_series(1, p_count));
