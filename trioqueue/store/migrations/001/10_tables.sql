@@ -44,6 +44,8 @@ create table {schema}.job (
     fillfactor = 45,
     autovacuum_vacuum_scale_factor = 0.05,
     autovacuum_vacuum_threshold = 5000,
+    -- At its default pace, vacuum falls ever further behind a busy queue.
+    autovacuum_vacuum_cost_delay = 0,
     -- Truncating takes an exclusive lock, and the pages are soon needed again.
     vacuum_truncate = false
 );
