@@ -136,3 +136,26 @@ async def test_a_stored_value_that_a_model_rejects_is_named_but_not_shown(app):
         job = await finish(app, old("hunter2"), max_attempts=1)
     assert "amount" in job.errors[0].error
     assert "hunter2" not in job.errors[0].error + job.errors[0].traceback
+
+
+@trioqueue.job("strict")
+class Strict(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    blob: bytes = b""
+    _cache: int = 0
+
+
+async def test_a_model_that_forbids_extras_survives_a_removed_field(app):
+    app.handler(Strict)(lambda job: job.args.blob.decode())
+    async with app.running(signals=False):
+        job = await finish(app, trioqueue.untyped("strict")(blob="kept", gone=1), max_attempts=1)
+    assert job.result == "kept"
+
+
+def test_what_a_model_would_lose_is_refused_with_a_remedy(app):
+    cached = Strict()
+    cached._cache = 1
+    for args, remedy in (cached, "make them fields"), (Strict(blob=b"\xff"), "ser_json_bytes"):
+        with pytest.raises(trioqueue.InvalidJob, match=remedy):
+            app.sync.insert(args)

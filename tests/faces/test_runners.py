@@ -6,6 +6,7 @@ Each handler is written once, as a coroutine that waits through its runner.
 import asyncio
 import contextlib
 import contextvars
+import functools
 import threading
 import time
 
@@ -294,6 +295,31 @@ async def test_asyncio_code_on_trio_names_the_fix(app):
     async with app.running(signals=False):
         job = await finish(app, Work(), max_attempts=1)
     assert 'runner="asyncio"' in job.errors[0].error
+
+
+async def test_trio_code_on_asyncio_names_the_fix(app):
+    @app.handler(Work, runner="asyncio")
+    async def handle(job):
+        await trio.sleep(0.01)
+
+    async with app.running(signals=False):
+        job = await finish(app, Work(), max_attempts=1)
+    assert 'runner="trio"' in job.errors[0].error
+
+
+async def test_work_that_a_blocking_decorator_has_done_is_not_repeated(app, caplog):
+    async def double(job):
+        return 2 * job.args.n
+
+    @app.handler(Work)
+    @functools.wraps(double)
+    def blocking(job):
+        return asyncio.run(double(job))
+
+    async with app.running(signals=False):
+        jobs = [await finish(app, Work(n), max_attempts=1) for n in (1, 2)]
+    assert [job.result for job in jobs] == [2, 4]
+    assert caplog.text.count("call it from a plain def") == 1
 
 
 async def test_an_asyncio_handlers_stray_cancellation_fails_only_its_attempt(app):

@@ -18,6 +18,7 @@ def test_things_near_a_connection_say_what_to_pass_instead(app, database_url):
         for wrong, remedy in [
             (engine, "engine.begin"),
             (orm.sessionmaker(engine), "a session that it has made"),
+            (orm.Session(), "bind_arguments"),
             (other.begin(), "that the transaction is on"),
             (conn.cursor(), "cursor.connection"),
             (app.transaction(), r"async with app.transaction\(\) as conn"),

@@ -282,6 +282,8 @@ async def test_plain_sql_gets_the_same_checks(app, database_url, schema):
         ("null", "kind must be"),
         ("'work', '[]'", "JSON object"),
         (f"""'work', '{{"a": {json.dumps(_nested(100))}}}'""", "100 levels"),
+        (f"""'work', metadata => '{{"a": {json.dumps(_nested(100))}}}'""", "100 levels"),
+        ("""'work', metadata => '{"a": [-1e5000]}'""", "beyond 1e308"),
         ("'work', queue => ''", "queue must be"),
         ("'work', max_attempts => 0", "max_attempts"),
         ("'work', run_at => 'infinity'", "run_at"),

@@ -323,3 +323,13 @@ async def test_a_job_that_is_inserted_just_after_a_pause_is_not_claimed(make_app
             await app.jobs.cancel(job.id)
             await app.queues.resume("default")
     assert ran == []
+
+
+@pytest.mark.parametrize("change", ["cancel_many", "retry_many", "delete_many"])
+async def test_a_filter_that_is_none_changes_nothing(app, change):
+    async with app.connect():
+        await app.insert(Work(), delay=600)
+        for name in "state", "queue", "kind", "key", "tag", "up_to":
+            with pytest.raises(trioqueue.InvalidJob, match=f"{name} is None"):
+                await getattr(app.jobs, change)(**{name: None})
+        assert await app.jobs.count(state="scheduled") == 1

@@ -252,3 +252,8 @@ def test_the_shell_completes_commands_and_choices(cli):
 
     assert complete("trioqueue qu") == ["plain,queues"]
     assert complete("trioqueue jobs list --state dis") == ["plain,discarded"]
+
+
+def test_embedded_in_the_wrong_folder_is_named_and_not_created(cli, tmp_path):
+    assert cli("queues", "--database", "embedded").is_one_line_error(f"{tmp_path}/.trioqueue")
+    assert not (tmp_path / ".trioqueue").exists()

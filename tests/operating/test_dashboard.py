@@ -152,3 +152,10 @@ async def test_a_number_that_python_refuses_does_not_break_the_list(app, databas
         sql(database_url, f"""select {schema}.insert_job('work', '{{"n": 1e5000}}')""")
         assert "0" * 5000 in (await client.get("/jobs?id=1")).text
         assert (await client.get("/jobs")).status_code == 200
+
+
+def test_a_missing_static_file_is_not_a_server_error(app, visit):
+    app.sync.insert(Work())
+    client = visit()
+    assert client.get("/static/missing.css").status_code == 404
+    assert client.post("/static/style.css", headers=OWN_PAGE).status_code == 405

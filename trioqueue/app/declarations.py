@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
@@ -16,6 +17,8 @@ from trioqueue.model.settings import Runner, check_runner
 from trioqueue.runtime.parts import name_of
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.tasks import BackgroundTask
+
+logger = logging.getLogger("trioqueue")
 
 R = TypeVar("R")
 Args_co = TypeVar("Args_co", covariant=True)
@@ -65,6 +68,28 @@ def is_async(function: Callable[..., Any]) -> bool:
         return is_async(function.func)
     candidates = function, inspect.unwrap(function), type(function).__call__
     return any(map(inspect.iscoroutinefunction, candidates))
+
+
+def tolerating_a_blocking_wrapper(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A plain decorator may run its `async def` itself. That work is done, and must not repeat."""
+    if inspect.iscoroutinefunction(function) or not is_async(function):
+        return function
+    has_warned = False
+
+    async def call(argument: object) -> object:
+        nonlocal has_warned
+        if inspect.isawaitable(answer := function(argument)):
+            return await answer
+        if not has_warned:
+            has_warned = True
+            logger.warning(
+                "the decorator round %s returned nothing to await, so it ran on the event loop; "
+                "if it blocks, call it from a plain def handler",
+                name_of(function),
+            )
+        return answer
+
+    return functools.wraps(function)(call)
 
 
 def check_handler(function: Callable[..., Any], argument: str, runner: Runner | None) -> None:

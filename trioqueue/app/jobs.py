@@ -79,15 +79,15 @@ class Jobs(Face):
 
     async def cancel_many(self, **filters: Unpack[JobFilters]) -> int:
         """`cancel` every unfinished job that matches. Returns how many."""
-        return await self._change_all(self._cancel, unfinished=True, **filters)
+        return await self._change_all(self._cancel, filters, unfinished=True)
 
     async def retry_many(self, **filters: Unpack[JobFilters]) -> int:
         """`retry` every job that matches. Returns how many."""
-        return await self._change_all(self._retry, **filters)
+        return await self._change_all(self._retry, filters)
 
     async def delete_many(self, **filters: Unpack[JobFilters]) -> int:
         """`delete` every job that matches. Returns how many."""
-        return await self._change_all(self._delete, **filters)
+        return await self._change_all(self._delete, filters)
 
     async def steps(self, id: int) -> builtins.list[StepRecord]:
         """The steps that the job has finished, in that order."""
@@ -109,11 +109,14 @@ class Jobs(Face):
     async def _change_all(
         self,
         change: Callable[[builtins.list[int]], Awaitable[int]],
+        filters: JobFilters,
         *,
         unfinished: bool = False,
-        **filters: Unpack[JobFilters],
     ) -> int:
         """A page at a time, oldest first. Jobs inserted meanwhile are left out."""
+        for name, value in filters.items():
+            if value is None:
+                raise InvalidJob(f"{name} is None; give it a value, or leave it out to mean any")
         params = check_filters(filters) | ({"finished": False} if unfinished else {})
         [(newest,)] = await self._query("newest_id")
         params = no_later_than(params, newest or 0) | {"limit": _JOBS_PER_CHANGE}

@@ -13,6 +13,7 @@ from trioqueue.app.declarations import (
     check_handler,
     identities,
     is_async,
+    tolerating_a_blocking_wrapper,
 )
 from trioqueue.app.topics import Topic
 from trioqueue.model.checks import MAX_INT, check_name
@@ -55,7 +56,8 @@ class Router:
 
         def register(function: Callable[[Job[T]], R], /) -> Callable[[Job[T]], R]:
             check_handler(function, "job", runner)
-            self._declare([HandlerSpec(marked, function, is_async(function), runner)])
+            handle = tolerating_a_blocking_wrapper(function)
+            self._declare([HandlerSpec(marked, handle, is_async(function), runner)])
             return function
 
         return register

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from trioqueue.app.face import Face
 from trioqueue.model.checks import check_id, check_name
 from trioqueue.model.errors import InvalidJob, JobNotFound, SubscriptionNotFound
+from trioqueue.model.filters import JobFilters
 from trioqueue.model.messages import SubscriptionInfo, delivery_queue
 from trioqueue.model.records import JobRecord
 from trioqueue.model.states import State
@@ -40,7 +41,8 @@ class Topics(Face):
         """Deliver all dead letters again, or those with these ids, each with all its attempts."""
         queue = await self._known_queue(topic, subscription)
         if ids is None:
-            return await self._app.jobs._change_all(self._replay, queue=queue, state="discarded")
+            dead_letters = JobFilters(queue=queue, state="discarded")
+            return await self._app.jobs._change_all(self._replay, dead_letters)
         wanted = {check_id(id) for id in ids}
         jobs = map(to_record, await self._query("get_jobs", [id_array(wanted)]))
         dead = {job.id for job in jobs if job.queue == queue and job.state is State.DISCARDED}

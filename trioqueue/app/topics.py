@@ -7,7 +7,13 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from trioqueue.app import transactions
-from trioqueue.app.declarations import HandlerSpec, Registers, check_handler, is_async
+from trioqueue.app.declarations import (
+    HandlerSpec,
+    Registers,
+    check_handler,
+    is_async,
+    tolerating_a_blocking_wrapper,
+)
 from trioqueue.app.sync import blocking
 from trioqueue.model.checks import check_int, check_name
 from trioqueue.model.codec import Codec
@@ -103,10 +109,12 @@ class Topic(Generic[T]):
         )
 
         def register(function: Callable[[Message[T]], R], /) -> Callable[[Message[T]], R]:
-            def deliver(job: Job[T]) -> R:
-                return function(Message(job))
-
             check_handler(function, "message", runner)
+            handle = tolerating_a_blocking_wrapper(function)
+
+            def deliver(job: Job[T]) -> object:
+                return handle(Message(job))
+
             self._router._declare([HandlerSpec(kind, deliver, is_async(function), runner, queue)])
             return function
 
@@ -129,7 +137,9 @@ class Topic(Generic[T]):
         """Publish all or none. Wrap one in `Publish` to give it options of its own."""
         binding = self.app._binding
         conn = transactions.resolve_conn(binding.database, conn)
-        items = (self._checked(message, options) for message in messages)
+        items: Iterable[object] = (self._checked(message, options) for message in messages)
+        if isinstance(messages, list | tuple):
+            items = list(items)  # which is encoded in batches
         answers = await binding.inserter.insert(items, conn, as_insert_options(options), self._kind)
         published = [
             answer if isinstance(answer, Published) else Published(0, skipped=True)

@@ -12,6 +12,7 @@ import trio
 from trioqueue import App
 from trioqueue.model.durations import parse_duration
 from trioqueue.model.errors import sole_leaf
+from trioqueue.store.url import embedded_folder
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -41,11 +42,16 @@ class Seconds(click.ParamType[float]):
             self.fail(f"{error}.", param, ctx)
 
 
-def make_app(database: str | None, schema: str | None, *, migrate: bool = False) -> App:
-    """Without `migrate`, a mistyped name is an error, and not a new and empty schema."""
-    app = App(database, schema=schema, migrate=migrate)
+def make_app(database: str | None, schema: str | None, *, must_exist: bool = True) -> App:
+    """A mistyped name or a wrong folder is an error, and not a new and empty database."""
+    app = App(database, schema=schema, migrate=False)
     if app.settings.database is None:
         raise click.UsageError("name the database, with --database or TRIOQUEUE_DATABASE_URL.")
+    if must_exist and (folder := embedded_folder(app.settings.database)) and not folder.exists():
+        raise click.UsageError(
+            f"there is no embedded database in {folder.absolute()}; run this in the app's folder, "
+            "or name that with embedded:FOLDER."
+        )
     return app
 
 

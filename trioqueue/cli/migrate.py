@@ -19,7 +19,7 @@ def command(database: str | None, schema: str | None, check: bool, sql: bool) ->
     if sql:
         click.echo(App(database, schema=schema).migration_sql())
         return
-    app = make_app(database, schema)
+    app = make_app(database, schema, must_exist=False)
     if check:
         run(partial(_check, app))
     elif applied := run(app.migrate):

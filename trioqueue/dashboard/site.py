@@ -6,6 +6,7 @@ from functools import partial
 
 import psycopg
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route, Router
@@ -53,7 +54,9 @@ class Dashboard:
             for method, views in [("GET", pages.VIEWS), ("POST", actions.VIEWS)]
             for path, view in views.items()
         ]
-        static = Mount("/static", StaticFiles(packages=[(__package__, "static")]))
+        files = StaticFiles(packages=[(__package__, "static")])
+        # It raises its 404 and 405.
+        static = Mount("/static", ExceptionMiddleware(files))
         self._router = Router([*routes, static], redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

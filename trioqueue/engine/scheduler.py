@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from contextvars import Context
 from datetime import datetime
 from functools import partial
 from time import monotonic
@@ -18,7 +17,7 @@ from trioqueue.engine.inserter import Inserter
 from trioqueue.engine.lease import Lease
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.schedules import PeriodicJob, latest_tick
-from trioqueue.model.service import inside_work
+from trioqueue.model.service import CLEAN_CONTEXT
 from trioqueue.plugins.stack import call_hook
 from trioqueue.plugins.work import holds_cancellation
 from trioqueue.store.link import Link, LinkFailed
@@ -70,10 +69,8 @@ class Scheduler:
             for periodic in self._schedules.values():
                 await self._declare(periodic, now)
             task_status.started()
-            # Like a job, a tick knows nothing of the program's context variables.
-            trio.lowlevel.current_task().context = Context()
+            trio.lowlevel.current_task().context = CLEAN_CONTEXT.copy()
             await trio.lowlevel.checkpoint()
-            inside_work.set(True)
             with self._scope:
                 while True:
                     await self.wakeup.wait(until=await self._take_turn())

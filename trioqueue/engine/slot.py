@@ -11,7 +11,17 @@ from trioqueue.model.codec import encode_untyped
 from trioqueue.model.errors import CancelJob, UsageError, sole_leaf
 from trioqueue.model.job import Job
 
-_ASYNCIO_SYMPTOMS = ("no running event loop", "no current event loop", "unrecognized yield message")
+_ASYNCIO_ON_TRIO = (
+    'this handler awaited asyncio code on trio; give it, or the app, runner="asyncio"'
+)
+_MISTAKES = {
+    "no running event loop": _ASYNCIO_ON_TRIO,
+    "no current event loop": _ASYNCIO_ON_TRIO,
+    "unrecognized yield message": _ASYNCIO_ON_TRIO,
+    "must be called from async context": (
+        'this handler called trio code outside trio; make it an async def, with runner="trio"'
+    ),
+}
 
 # The most that plugins get to deal with a handler that was cut short.
 _AFTERCARE_SECONDS = 10.0
@@ -137,10 +147,9 @@ class Slot:
 def explain(error: BaseException) -> BaseException:
     leaf = sole_leaf(error)
     text = leaf.args[0] if isinstance(leaf, RuntimeError | TypeError) and leaf.args else None
-    if isinstance(text, str) and any(symptom in text for symptom in _ASYNCIO_SYMPTOMS):
-        explained = UsageError(
-            'this handler awaited asyncio code on trio; give it, or the app, runner="asyncio"'
-        )
-        explained.__cause__ = error
-        return explained
+    for symptom, remedy in _MISTAKES.items():
+        if isinstance(text, str) and symptom in text:
+            explained = UsageError(remedy)
+            explained.__cause__ = error
+            return explained
     return error

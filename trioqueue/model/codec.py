@@ -40,16 +40,21 @@ def _encode_model(model: Any) -> msgspec.Raw:
             try:
                 _dump_model(model, name)
             except ValueError as error:
-                raise TypeError(f"{type(model).__name__}.{name}: {error}") from None
+                remedy = "; for bytes, set ser_json_bytes and val_json_bytes to 'base64'"
+                reason = f"{error}{remedy if 'utf-8' in str(error) else ''}"
+                raise TypeError(f"{type(model).__name__}.{name}: {reason}") from None
         raise
 
 
-def _decode_model(cls: Any, value: Any) -> Any:
+def _decode_model(cls: Any, value: Any, **options: str) -> Any:
     try:
-        return cls.model_validate_json(to_json(value), by_name=True)
+        return cls.model_validate_json(to_json(value), by_name=True, **options)
     except ValueError as error:
         # pydantic's own message quotes the input, and args must reach no log.
         faults = error.errors()  # type: ignore[attr-defined]
+        # A field that has been removed must not break the jobs that are waiting.
+        if not options and any(fault["type"] == "extra_forbidden" for fault in faults):
+            return _decode_model(cls, value, extra="ignore")
         reasons = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
         raise ValueError("; ".join(reasons)) from None
 

@@ -1,6 +1,6 @@
 """What the runtime needs from anything that it starts and shuts down."""
 
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Protocol
 
 import attrs
@@ -8,6 +8,10 @@ import trio
 
 # True in work that shutdown waits for, which therefore must not wait for shutdown.
 inside_work: ContextVar[bool] = ContextVar("trioqueue.inside_work", default=False)
+
+# Jobs and ticks run in copies of this, and so know nothing of the program's context variables.
+CLEAN_CONTEXT = Context()
+CLEAN_CONTEXT.run(inside_work.set, True)
 
 
 @attrs.frozen

@@ -74,6 +74,13 @@ def scalar_fault(value: Any) -> str | None:
     return None
 
 
+def _private(value: Any) -> object:
+    """A model's private attributes, but for those that each instance makes anew, as a lock."""
+    held = getattr(value, "__pydantic_private__", None) or {}
+    declared = getattr(value, "__private_attributes__", {})
+    return {name: held[name] for name in held if declared[name].default_factory is None}
+
+
 def difference(sent: Any, received: Any, path: str) -> str | None:
     """Where, and how, `received` is not what was `sent`."""
     if isinstance(sent, datetime) and isinstance(received, datetime):
@@ -85,6 +92,8 @@ def difference(sent: Any, received: Any, path: str) -> str | None:
     if ours is not None and theirs is not None and same_shape and not isinstance(sent, Set):
         if both_mappings and sent.keys() != received.keys():
             return f"the keys of {path} would arrive changed; use str keys, or annotate their type"
+        if _private(sent) != _private(received):
+            return f"{path} has private attributes, which are not stored; make them fields"
         others = dict(theirs)
         faults = (
             difference(child, others.get(label, _MISSING), path + label) for label, child in ours
@@ -93,7 +102,10 @@ def difference(sent: Any, received: Any, path: str) -> str | None:
     if sent == received:
         return None
     if type(sent) is type(received):
-        return f"{path} would arrive with another value; only public fields are stored"
+        return (
+            f"{path} would arrive with another value; it must not be private, secret or excluded "
+            "from JSON, nor changed each time that the class is built"
+        )
     return (
         f"{path} is of type {type(sent).__name__}, but would arrive as "
         f"{type(received).__name__}; pass what its annotation says, or annotate it as what it is"

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from trioqueue.model.errors import UsageError
 from trioqueue.store.callers.base import SavepointSession, check_is_postgresql, with_dollars
 from trioqueue.store.callers.drivers import commits_each_statement
 from trioqueue.store.sessions import Params, Rows
@@ -41,6 +42,18 @@ def _commits_each_statement(connection: Any) -> bool:
     return commits_each_statement(pooled.driver_connection)
 
 
+def _connection_of(session: Any) -> Any:
+    from sqlalchemy.exc import UnboundExecutionError
+
+    try:
+        return session.connection()
+    except UnboundExecutionError:
+        raise UsageError(
+            "conn is a session with no single engine; pass its connection to the jobs' database: "
+            "session.connection(bind_arguments={'bind': engine})"
+        ) from None
+
+
 def from_connection(connection: Any) -> _Session:
     async def call(function: Callable[..., Any], *args: object) -> Any:
         return function(connection, *args)
@@ -49,7 +62,7 @@ def from_connection(connection: Any) -> _Session:
 
 
 def from_session(session: Any) -> _Session:
-    return from_connection(session.connection())
+    return from_connection(_connection_of(session))
 
 
 def from_async_connection(connection: Any) -> _Session:
@@ -60,6 +73,6 @@ def from_async_session(session: Any) -> _Session:
     unscoped = session() if callable(session) else session
 
     def call(function: Callable[..., Any], *args: object) -> Any:
-        return unscoped.run_sync(lambda blocking: function(blocking.connection(), *args))
+        return unscoped.run_sync(lambda blocking: function(_connection_of(blocking), *args))
 
     return _Session(call)

@@ -25,6 +25,8 @@ language plpgsql as $$
 declare
     v_name constant text := '^[A-Za-z0-9_][A-Za-z0-9_.:/-]*$';
     v_name_rule constant text := ' must be 1 to 128 letters, digits or any of _ . : / -';
+    v_too_deep constant jsonpath :=
+        'strict $.**{100} ? (@.type() == "object" || @.type() == "array")';
     v_args constant text := args::text;
     v_runs jsonb;
 begin
@@ -34,8 +36,7 @@ begin
         (jsonb_typeof(args) = 'object', 'args must be a JSON object'),
         (octet_length(v_args) <= 8 * 1024 * 1024,
          'args take over 8 MiB; store the data elsewhere and pass a reference'),
-        (not args @? 'strict $.**{100} ? (@.type() == "object" || @.type() == "array")',
-         'args are nested more than 100 levels deep; flatten them'),
+        (not args @? v_too_deep, 'args are nested more than 100 levels deep; flatten them'),
         (priority >= -2147483647, 'priority must be a whole number from -2147483647'),
         (max_attempts >= 1, 'max_attempts must be 1 or more'),
         (run_at is null or delay is null, 'give delay or run_at, not both'),
@@ -48,6 +49,11 @@ begin
         (metadata is null or jsonb_typeof(metadata) = 'object'
              and octet_length(metadata::text) <= 1024 * 1024,
          'metadata must be a JSON object of at most 1 MiB'),
+        (metadata is null or not metadata @? v_too_deep,
+         'metadata is nested more than 100 levels deep; flatten it'),
+        (metadata is null
+             or not metadata @? 'strict $.** ? (@.type() == "number" && @.abs() > 1e308)',
+         'metadata holds a number beyond 1e308; send it as a string'),
         (key is null or length(key) between 1 and 255, 'key must have 1 to 255 characters'),
         (after is null or coalesce(array_ndims(after), 1) = 1 and 0 <= all(after),
          'after must be a list of job ids')
