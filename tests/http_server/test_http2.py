@@ -6,7 +6,14 @@ import h2.connection
 import trio
 import trio.testing
 from h2.errors import ErrorCodes
-from h2.events import ConnectionTerminated, DataReceived, StreamEnded, StreamReset, TrailersReceived
+from h2.events import (
+    ConnectionTerminated,
+    DataReceived,
+    StreamEnded,
+    StreamReset,
+    TrailersReceived,
+    WindowUpdated,
+)
 
 from support.serving import Client, only, respond, serving
 
@@ -170,3 +177,48 @@ async def test_a_pushed_request_starts_with_a_clean_context():
             await client.request("/")
             await client.next(StreamEnded), await client.next(StreamEnded)
     assert seen == {"/": None, "/pushed": None}
+
+
+async def test_uploads_that_are_not_read_hold_back_only_themselves():
+    body, release, bodies = bytes(range(256)) * 2**11, trio.Event(), []
+
+    @only("http")
+    async def app(scope, receive, send):
+        if scope["path"] == "/slow":
+            await release.wait()
+        parts = [await receive()]
+        while parts[-1]["more_body"]:
+            parts.append(await receive())
+        bodies.append(b"".join(part["body"] for part in parts))
+        await respond(send)
+
+    async def upload(stream, sent=0):
+        """How much has been sent when the server stops opening the window."""
+        while sent < len(body):
+            if size := min(client.protocol.local_flow_control_window(stream), 4096):
+                part = body[sent : sent + size]
+                sent += len(part)
+                client.protocol.send_data(stream, part, end_stream=sent == len(body))
+                await client.flush()
+                continue
+            is_held = stream in slow and not release.is_set()
+            with trio.move_on_after(0.2 if is_held else 5) as quiet:
+                await client.next(WindowUpdated)
+            if quiet.cancelled_caught:
+                break
+        return sent
+
+    async with serving(app) as server:
+        with Client(server.address) as socket:
+            client = Http2Client(socket)
+            slow = [await client.request("/slow", end=False) for _ in range(2)]
+            sent = [await upload(stream) for stream in slow]
+            assert max(sent) < len(body)
+            quick = await client.request("/quick", end=False)
+            assert await upload(quick) == len(body)
+            assert (await client.next(StreamEnded)).stream_id == quick
+            release.set()
+            for stream, done in zip(slow, sent, strict=True):
+                await upload(stream, done)
+                await client.next(StreamEnded)
+    assert bodies == [body] * 3

@@ -288,3 +288,55 @@ async def test_the_apps_transfer_encoding_is_ignored(coding):
             status, headers, body = await client.get()
     assert (status, body) == (200, b"hi")
     assert b"transfer-encoding" not in headers
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("http://shop:81/a%20b?c=/d", ("/a b", b"/a%20b", b"c=/d", [b"shop:81"])),
+        ("HTTPS://[::1]", ("/", b"/", b"", [b"[::1]"])),
+        ("http://shop?c", ("/", b"/", b"c", [b"shop"])),
+        ("//shop/a", ("//shop/a", b"//shop/a", b"", [b"test"])),
+        ("*", ("*", b"*", b"", [b"test"])),
+    ],
+)
+async def test_an_absolute_target_gives_the_path_and_the_host(target, expected):
+    seen = []
+
+    @only("http")
+    async def app(scope, receive, send):
+        hosts = [value for name, value in scope["headers"] if name == b"host"]
+        seen.append((scope["path"], scope["raw_path"], scope["query_string"], hosts))
+        await respond(send)
+
+    async with serving(app) as server:
+        await get(server, target)
+    assert seen == [expected]
+
+
+@pytest.mark.parametrize("target", ["http:///a", "http://user@shop/", "ftp://shop/", "shop"])
+async def test_a_target_of_no_known_form_is_a_400(target):
+    async with serving(hello) as server:
+        with Client(server.address) as client:
+            status, headers, _ = await client.get(target)
+    assert (status, b"date" in headers) == (400, True)
+
+
+@pytest.mark.parametrize("http2", [False, True])
+async def test_the_apps_date_and_server_headers_are_the_only_ones(http2):
+    date = "Sun, 06 Nov 1994 08:49:37 GMT"
+
+    @only("http")
+    async def app(scope, receive, send):
+        own = [(b"Date", date.encode()), (b"server", b"mine")] if scope["path"] == "/own" else []
+        await send({"type": "http.response.start", "status": 200, "headers": own})
+        await send({"type": "http.response.body"})
+
+    async with (
+        serving(app) as server,
+        httpx.AsyncClient(http1=not http2, http2=http2, trust_env=False) as client,
+    ):
+        url = f"http://127.0.0.1:{server.address[1]}"
+        own, plain = [(await client.get(url + path)).headers for path in ("/own", "/")]
+    assert (own.get_list("date"), own.get_list("server")) == ([date], ["mine"])
+    assert (len(plain.get_list("date")), plain.get_list("server")) == (1, [])

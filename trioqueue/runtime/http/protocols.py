@@ -1,10 +1,13 @@
 """Hypercorn's HTTP/1 and HTTP/2 state machines, taught to wind down. These are its internals."""
 
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from wsgiref.handlers import format_date_time
 
+import attrs
 import h2.events
 import h2.exceptions
 import h11
@@ -15,16 +18,20 @@ from hypercorn.config import Config
 from hypercorn.events import Closed, Event, Updated
 from hypercorn.protocol import events as stream_events
 from hypercorn.protocol.h2 import BUFFER_HIGH_WATER, H2Protocol
-from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.h11 import STREAM_ID, H11Protocol
 from hypercorn.protocol.http_stream import HTTPStream
 from hypercorn.protocol.ws_stream import WSStream
 
+from trioqueue.runtime.http.target import in_origin_form
 from trioqueue.runtime.http.websocket import WebSocketStream
+
+_PART_BYTES = 2**14
 
 
 def hypercorn_config() -> Config:
     config = Config()
     config.errorlog = None
+    config.include_date_header = False  # it would be added to the app's own
     config.include_server_header = False
     # At its limit Hypercorn cuts an HTTP/2 connection, with the requests in flight on it.
     config.keep_alive_max_requests = sys.maxsize
@@ -33,6 +40,15 @@ def hypercorn_config() -> Config:
 
 def _without(name: bytes, headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
     return [header for header in headers if header[0].lower() != name]
+
+
+def _dated(event: stream_events.Event) -> stream_events.Event:
+    if not isinstance(event, stream_events.Response) or any(
+        name.lower() == b"date" for name, _ in event.headers
+    ):
+        return event
+    headers = [*event.headers, (b"date", format_date_time(time.time()).encode())]
+    return stream_events.Response(event.stream_id, headers, event.status_code)
 
 
 class Http1(H11Protocol):
@@ -79,7 +95,7 @@ class Http1(H11Protocol):
             if isinstance(self.stream, WSStream) or not self._keeps_alive():
                 headers = [*_without(b"connection", headers), (b"connection", b"close")]
             event = stream_events.Response(event.stream_id, headers, event.status_code)
-        await super().stream_send(event)
+        await super().stream_send(_dated(event))
 
     async def refuse(self) -> None:
         """Answer a request that could not be understood."""
@@ -89,16 +105,34 @@ class Http1(H11Protocol):
     async def say_goodbye(self) -> None:
         """HTTP/1 has no way to."""
 
+    async def _send_error_response(self, status_code: int) -> None:
+        # Through `stream_send`, for its date.
+        headers = [(b"content-length", b"0"), (b"connection", b"close")]
+        await self.stream_send(stream_events.Response(STREAM_ID, headers, status_code))
+        await self.stream_send(stream_events.EndBody(STREAM_ID))
+
+    async def _create_stream(self, request: h11.Request) -> None:
+        await super()._create_stream(in_origin_form(request))
+
     async def _check_protocol(self, event: h11.Request) -> None:
         # HTTP/2 by prior knowledge only: `Upgrade: h2c` is obsolete, and a server may ignore it.
         if event.method == b"PRI":
             await super()._check_protocol(event)
 
 
+@attrs.define
+class _Backlog:
+    """What has arrived of a request's body, and waits for the app. Flow control bounds it."""
+
+    data: bytearray = attrs.Factory(bytearray)
+    ended: bool = False
+
+
 class Http2(H2Protocol):
     def __init__(self, *arguments: Any, takes_requests: Callable[[], bool]) -> None:
         super().__init__(*arguments)
         self._takes_requests = takes_requests
+        self._backlogs: dict[int, _Backlog] = {}
         # WebSockets go over HTTP/1.1 only: on HTTP/2, nothing would bound their buffers.
         del self.connection.local_settings[SettingCodes.ENABLE_CONNECT_PROTOCOL]
 
@@ -111,6 +145,13 @@ class Http2(H2Protocol):
     def expects_bytes(self) -> bool:
         return self.closed  # acknowledgements may be on their way, but no request is
 
+    async def initiate(self, *arguments: Any, **keywords: Any) -> None:
+        await super().initiate(*arguments, **keywords)
+        # Room for every stream's backlog. Twice, since h2 reopens a window only by halves.
+        limits = self.connection.local_settings
+        room = 2 * limits.max_concurrent_streams * limits.initial_window_size
+        self.connection.increment_flow_control_window(room)
+
     async def handle(self, event: Event) -> None:
         await super().handle(event)
         if isinstance(event, Closed):
@@ -119,7 +160,7 @@ class Http2(H2Protocol):
                 await buffer.close()
 
     async def stream_send(self, event: stream_events.Event) -> None:
-        await super().stream_send(event)
+        await super().stream_send(_dated(event))
         # Hypercorn lets the app go on filling the buffer of a client that has stopped reading.
         buffer = self.stream_buffers.get(event.stream_id)
         if (
@@ -141,13 +182,34 @@ class Http2(H2Protocol):
         for event in events:
             if isinstance(event, h2.events.RequestReceived) and (code := self._objection(event)):
                 self._reset(event.stream_id, code)
-            elif isinstance(event, h2.events.DataReceived) and event.stream_id not in self.streams:
-                self.connection.acknowledge_received_data(
-                    event.flow_controlled_length, event.stream_id
-                )
+            elif isinstance(event, h2.events.DataReceived):
+                self._backlog(event.stream_id).data += event.data
+                if padding := event.flow_controlled_length - len(event.data):
+                    self.connection.acknowledge_received_data(padding, event.stream_id)
+            elif isinstance(event, h2.events.StreamEnded):
+                self._backlog(event.stream_id).ended = True
             else:
                 await super()._handle_events([event])
         await self._flush()
+
+    def _backlog(self, stream_id: int) -> _Backlog:
+        if stream_id not in self._backlogs:
+            self._backlogs[stream_id] = _Backlog()
+            self.task_group.spawn(self._pass_on, stream_id)
+        return self._backlogs[stream_id]
+
+    async def _pass_on(self, stream_id: int) -> None:
+        """A task of its own, so that an app that does not read holds back only its own stream."""
+        backlog = self._backlogs[stream_id]
+        while part := bytes(backlog.data[:_PART_BYTES]):
+            del backlog.data[:_PART_BYTES]
+            if stream := self.streams.get(stream_id):
+                await stream.handle(stream_events.Body(stream_id, part))
+            self.connection.acknowledge_received_data(len(part), stream_id)
+            await self._flush()
+        del self._backlogs[stream_id]
+        if backlog.ended and (stream := self.streams.get(stream_id)):
+            await stream.handle(stream_events.EndBody(stream_id))
 
     def _objection(self, request: h2.events.RequestReceived) -> ErrorCodes | None:
         headers = dict(request.headers)
