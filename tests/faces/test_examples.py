@@ -1,5 +1,6 @@
 """The example services of the manual: their own tests, and each of them served for real."""
 
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,9 @@ import httpx
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
+from support import run_page
 from support.apps import sql
-from support.processes import TESTS, program, python, wait_until
+from support.processes import TESTS, program, python, running_in, wait_until
 
 EXAMPLES = TESTS.parent / "docs/examples"
 
@@ -102,3 +104,43 @@ def test_django_under_gunicorn_inserts_from_forked_workers(launch, own_database)
     assert (worker.stop(), web.stop()) == (0, 0)
     check = launch("blog", "manage.py", "trioqueue", "migrate", "--check")
     assert (check.wait(), check.lines) == (0, ["Schema trioqueue is up to date."])
+
+
+CRASHING = """
+import sys, trio, uvicorn
+from service import api, app
+
+@app.task
+async def crash():
+    await trio.to_thread.run_sync(sys.stdin.readline)
+    raise ValueError("broken")
+
+uvicorn.run(api, port=0)
+"""
+
+
+def test_uvicorn_stops_when_the_runtime_has_crashed(launch):
+    service = launch("orders", "-c", CRASHING)
+    service.expect_log("running on")
+    service.send()
+    assert service.wait(10) == -signal.SIGTERM
+    assert "ValueError: broken" in service.log
+    assert "Application shutdown complete" in service.log
+
+
+def test_manage_py_takes_djangos_options_after_the_command(launch, tmp_path):
+    (tmp_path / "elsewhere.py").write_text("from blog.settings import *\nprint('elsewhere')")
+    options = ["--settings", "elsewhere", f"--pythonpath={tmp_path}", "-v", "0", "--no-color"]
+    worker = launch("blog", "manage.py", "trioqueue", "run", *options, "--processes", "1")
+    worker.expect("elsewhere", 2)  # the child finds them too
+    worker.stop()
+    usage = launch("blog", "manage.py", "trioqueue", "jobs", "--skip-checks", "--help")
+    assert usage.wait() == 0
+    assert usage.lines[0].startswith("Usage: trioqueue jobs")
+
+
+def test_the_page_runs_on_the_embedded_database(reaped, tmp_path):
+    page = EXAMPLES.parent / "frameworks.md"
+    reader = python("-P", run_page.__file__, page, cwd=tmp_path, TRIOQUEUE_DATABASE_URL="embedded")
+    assert reaped(reader).wait(90) == 0
+    wait_until(lambda: not running_in(tmp_path))

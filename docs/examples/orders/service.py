@@ -1,8 +1,11 @@
 """FastAPI with async SQLAlchemy: an order and its job commit together.
 
-Run it with `uvicorn service:api`, with DATABASE_URL set.
+Run it with `uvicorn service:api`, with a PostgreSQL URL in TRIOQUEUE_DATABASE_URL or DATABASE_URL.
+SQLAlchemy cannot open "embedded".
 """
 
+import asyncio
+import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -58,10 +61,19 @@ async def ship_order(job: trioqueue.Job[ShipOrder]) -> None:
         await job.complete(session)
 
 
+async def stop_server_with_runtime() -> None:
+    await app.shutdown.signal()  # a task or a resource has crashed, say
+    signal.raise_signal(signal.SIGTERM)
+
+
 @asynccontextmanager
 async def lifespan(api: fastapi.FastAPI) -> AsyncIterator[None]:
     async with app.running(signals=False):  # uvicorn handles the signals
-        yield
+        watcher = asyncio.create_task(stop_server_with_runtime())
+        try:
+            yield
+        finally:
+            watcher.cancel()
 
 
 api = fastapi.FastAPI(lifespan=lifespan)

@@ -1,5 +1,6 @@
 """An app that follows Django's settings, transactions and care of connections."""
 
+import os
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
@@ -12,20 +13,28 @@ from trioqueue.app.binding import Binding
 from trioqueue.app.declarations import Declaration, HandlerSpec
 from trioqueue.app.sync import SyncApp
 from trioqueue.bridge.loops import run_blocking
-from trioqueue.integrations.django.database import conninfo_of, is_testing, with_fresh_connections
-from trioqueue.model.errors import ConfigurationError
+from trioqueue.integrations.django.database import conninfo_of, with_fresh_connections
+from trioqueue.integrations.django.guard import refuse_orm_on_trio
+from trioqueue.integrations.django.under_test import is_test_database, is_testing, note_real_names
+from trioqueue.model.errors import ConfigurationError, UsageError
 
 T = TypeVar("T")
 
 
 class DjangoApp(App):
-    """Takes the arguments of `App`, with `using`, an alias in `DATABASES`, for `database`."""
+    """Takes the arguments of `App`, with `using`, an alias in `DATABASES`, for `database`.
+
+    `runner` defaults to `"asyncio"`, which Django's async ORM needs.
+    """
 
     _bound: Binding
 
     def __init__(self, *, using: str = DEFAULT_DB_ALIAS, **arguments: Any) -> None:
         if "database" in arguments:
             raise ConfigurationError("a DjangoApp's database is in DATABASES; name it with using=")
+        if arguments.get("runner") is None and not os.environ.get("TRIOQUEUE_RUNNER", "").strip():
+            arguments["runner"] = "asyncio"
+        refuse_orm_on_trio()
         self.using = using
         self._followed: dict[str, Any] | None = None
         super().__init__(**arguments)
@@ -38,6 +47,7 @@ class DjangoApp(App):
             if self.using not in connections.settings:
                 raise ConfigurationError(f"using={self.using!r} is not an alias in DATABASES")
             if (database := connections.settings[self.using]) != self._followed:
+                note_real_names()
                 conninfo = conninfo_of(database, self.using)
                 self._bound.database.stop_keeping_open()
                 self._bound = self._bind(attrs.evolve(self._bound.settings, database=conninfo))
@@ -49,8 +59,15 @@ class DjangoApp(App):
         self._bound = binding
 
     def _test_database(self) -> str | None:
-        """Where the test kit puts its schemas."""
-        return self.settings.database
+        """Where the test kit puts its schemas. Never the real database."""
+        conninfo = self.settings.database
+        if not (settings.configured and is_test_database(self.using)):
+            raise UsageError(
+                f"Django has not switched DATABASES[{self.using!r}] to a test database, and the "
+                "test kit will not touch the real one; use a TransactionTestCase whose databases "
+                "include that alias, or pytest-django's transactional_db fixture"
+            )
+        return conninfo
 
     def _accept(self, declarations: Sequence[Declaration]) -> None:
         super()._accept([_cared_for(declaration) for declaration in declarations])

@@ -8,6 +8,7 @@ from django.utils.module_loading import import_string
 
 from trioqueue.bridge.loops import run_blocking
 from trioqueue.integrations.django.application import DjangoApp
+from trioqueue.integrations.django.under_test import note_real_names
 
 
 class TrioqueueConfig(AppConfig):
@@ -15,6 +16,7 @@ class TrioqueueConfig(AppConfig):
     label = "trioqueue"
 
     def ready(self) -> None:
+        note_real_names()
         post_migrate.connect(_migrate, sender=self)
 
 

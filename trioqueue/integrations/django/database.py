@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.core import mail
 from django.db import connections, reset_queries
 from django.db.utils import load_backend
 from psycopg import pq
@@ -37,11 +36,6 @@ def conninfo_of(database: Mapping[str, Any], alias: str) -> str:
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
         params["options"] = f"{params.get('options', '')} -c role={escaped}"
     return make_conninfo("", **params)
-
-
-def is_testing() -> bool:
-    """Django's test runner and pytest-django both set up the outbox."""
-    return hasattr(mail, "outbox")
 
 
 def _close_old_connections() -> None:

@@ -1,0 +1,33 @@
+"""Refuses the blocking ORM on trio's thread. Django's own guard sees only asyncio."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import trio
+from django.core.exceptions import SynchronousOnlyOperation
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+# Every connection, query and `atomic()` passes one of these. `ensure_connection` would not do:
+# test runners swap it, and put back the one that they saw first.
+_ENTRANCES = "connect", "_cursor", "get_autocommit"
+
+
+@functools.cache
+def refuse_orm_on_trio() -> None:
+    for name in _ENTRANCES:
+        setattr(BaseDatabaseWrapper, name, _guarded(getattr(BaseDatabaseWrapper, name)))
+
+
+def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def guarded(*arguments: Any, **keywords: Any) -> Any:
+        if trio.lowlevel.in_trio_task():
+            raise SynchronousOnlyOperation(
+                "Django's blocking ORM cannot run on trio, whose tasks would share one connection "
+                "and undo each other's writes; make the handler a plain def, or use the async ORM "
+                'with runner="asyncio", or call it through trio.to_thread.run_sync'
+            )
+        return method(*arguments, **keywords)
+
+    return guarded
