@@ -7,6 +7,7 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import trio
 
 import trioqueue
 from support.apps import Work, sql
@@ -76,6 +77,65 @@ def test_a_plugin_that_awaits_a_loop_is_explained(make_app):
     with pytest.raises(trioqueue.UsageError, match="cannot await an event loop"):
         app.sync.insert(Work())
     assert app.sync.jobs.count() == 0
+
+
+LOOPS = {"trio": trio.run, "asyncio": lambda main: asyncio.run(main())}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("way_in", ["connect", "running"])
+def test_on_a_loop_that_the_app_uses_it_names_the_awaited_method(app, loop, way_in):
+    topic = app.topic("news", Work)
+
+    async def main():
+        async with app.connect() if way_in == "connect" else app.running(signals=False):
+            for name, call in {
+                "app.insert": lambda: app.sync.insert(Work()),
+                "app.queues.stats": app.sync.queues.stats,
+                "topic.publish": lambda: topic.sync.publish(Work()),
+            }.items():
+                with pytest.raises(trioqueue.UsageError, match=f"`await {name}"):
+                    call()
+        assert app.sync.jobs.count() == 0
+
+    LOOPS[loop](main)
+
+
+@pytest.mark.parametrize("runner", LOOPS)
+async def test_an_async_handler_is_told_to_await(app, runner):
+    @app.handler(Work, runner=runner)
+    async def handle(job):
+        app.sync.jobs.count()
+
+    async with app.running(signals=False):
+        job = await app.jobs.wait((await app.insert(Work(), max_attempts=1)).id)
+    assert "await app.jobs.count" in job.errors[0].error
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_on_any_other_loop_only_waiting_is_refused(app, loop):
+    async def notebook():
+        job = app.sync.insert(Work())
+        with pytest.raises(trioqueue.UsageError, match=r"await app\.jobs\.wait"):
+            app.sync.jobs.wait(job.id, 0.01)
+
+    LOOPS[loop](notebook)
+
+
+def test_after_a_crash_an_asyncio_host_is_told_that_the_app_has_shut_down(app):
+    @app.task
+    async def crash():
+        await trio.sleep(0.05)
+        raise OSError
+
+    async def main():
+        async with app.running(signals=False):
+            await app.shutdown.signal()
+            await app.shutdown.drained()
+            with pytest.raises(trioqueue.UsageError, match="has shut down"):
+                await app.insert(Work())
+
+    asyncio.run(main())
 
 
 def test_asyncio_tasks_share_a_small_pool_and_cancelled_ones_leak_nothing(make_app):

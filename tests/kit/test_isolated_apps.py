@@ -9,7 +9,7 @@ import pytest
 import trio
 
 import trioqueue
-from support.apps import Work, kind
+from support.apps import Work, kind, until
 from support.processes import python
 from trioqueue import State, testing
 
@@ -82,7 +82,7 @@ def test_drain_follows_chains_of_handlers_hooks_dependants_and_messages(way_in):
             await app.insert(Work(job.args.n - 1), after=[job.id])
 
     with way_in(app):
-        app.sync.insert_many([Work(2), kind("unhandled")()])
+        app.sync.insert(Work(2))
         assert [job.state for job in testing.sync.drain(app)] == [State.COMPLETED] * 4
         assert (seen, testing.sync.drain(app)) == ([2, 1, 0, 9], [])
 
@@ -149,6 +149,105 @@ def test_a_failed_start_reaches_a_blocking_test(app):
     app.resource(lambda: contextlib.nullcontext(1 / 0))
     with pytest.raises(trioqueue.StartupError, match="ZeroDivisionError"), testing.running(app):
         pass
+
+
+@pytest.mark.parametrize("is_left_open", [False, True])
+def test_the_helpers_refuse_the_real_database_unless_the_test_connects(make_app, is_left_open):
+    app = make_app()
+    app.handler(Work)(lambda job: None)
+    app.periodic("often", 60, Work(1))
+    app.sync.insert(Work(), delay=3600)
+    if not is_left_open:
+        app.sync.close()
+    for misuse in (
+        lambda: testing.sync.drain(app, scheduled=True),
+        lambda: testing.sync.tick(app, "often"),
+        lambda: testing.sync.inserted(app, Work),
+    ):
+        with pytest.raises(trioqueue.UsageError, match=r"real database.*testing\.isolated"):
+            misuse()
+    assert [job.state for job in app.sync.jobs.list()] == ["scheduled"]
+
+    async def on_purpose():
+        async with app.connect():
+            return await testing.inserted(app, Work)
+
+    assert trio.run(on_purpose) == [Work()]
+
+
+def crash_when(app, trigger):
+    @app.task
+    async def crash():
+        await trio.to_thread.run_sync(trigger.wait, abandon_on_cancel=True)
+        raise OSError
+
+
+async def test_a_crash_stops_drain_and_is_raised_on_leaving(app):
+    app.handler(Work)(lambda job: None)
+    crash_when(app, trigger := threading.Event())
+
+    async def test():
+        async with testing.running(app):
+            trigger.set()
+            await until(lambda: app.shutdown.result)
+            await app.insert(Work())
+            with pytest.raises(trioqueue.TrioqueueError, match="crashed"):
+                await testing.drain(app, timeout=2)
+
+    with pytest.raises(trioqueue.TrioqueueError, match="FAILED"):
+        await test()
+
+
+def test_a_resource_that_fails_to_close_is_raised_by_running_and_by_drain(app):
+    @app.resource
+    @contextlib.contextmanager
+    def leaky():
+        yield
+        raise OSError
+
+    with pytest.raises(trioqueue.TrioqueueError, match="FAILED"), testing.running(app):
+        pass
+    with testing.isolated(app), pytest.raises(trioqueue.TrioqueueError, match="FAILED"):
+        testing.sync.drain(app)
+
+
+async def test_drain_does_not_wait_for_jobs_that_a_shutdown_will_not_start(app):
+    app.handler(Work)(lambda job: None)
+    async with testing.running(app):
+        stop = app.shutdown.signal()
+        app.shutdown.begin()
+        await stop
+        await app.insert(Work())
+        with pytest.raises(trioqueue.UsageError, match="shutting down"):
+            await testing.drain(app, timeout=2)
+
+
+def test_drain_warns_of_jobs_that_the_app_does_not_work(isolated_app):
+    app = isolated_app
+    app.handler(Work)(lambda job: None)
+    app.sync.insert(kind("later")(), delay=3600)
+    assert testing.sync.drain(app) == []
+    app.sync.insert_many([Work(), kind("stray")(), trioqueue.Insert(Work(), queue="other")])
+    with pytest.warns(UserWarning, match=r": stray in queue default, work in queue other\."):
+        assert len(testing.sync.drain(app)) == 1
+    with pytest.warns(UserWarning, match="later in queue default"):
+        testing.sync.drain(app, scheduled=True)
+
+
+@pytest.mark.parametrize("helper", ["drain", "tick", "perform", "deliver"])
+async def test_a_blocking_helper_in_an_async_test_names_the_awaited_one(app, helper):
+    with pytest.raises(trioqueue.UsageError, match=rf"await testing\.{helper}"):
+        getattr(testing.sync, helper)(app)
+
+
+def test_the_test_database_may_be_named_embedded(tmp_path):
+    program = (
+        "import trioqueue; from trioqueue import testing\n"
+        "with testing.isolated(trioqueue.App()), testing.isolated(trioqueue.App(), 'embedded'): ..."
+    )
+    with python("-c", program, cwd=tmp_path, TRIOQUEUE_TEST_DATABASE_URL="embedded") as run:
+        assert run.wait(60) == 0
+    assert not (tmp_path / ".trioqueue").exists()
 
 
 class TestFixture:

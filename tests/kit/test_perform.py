@@ -3,6 +3,7 @@ import base64
 import contextlib
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
@@ -120,10 +121,54 @@ def test_steps_carry_over_to_the_next_attempt(app, perform):
 
 def test_a_handler_cannot_reach_the_real_database_but_can_an_isolated_one(app, perform):
     app.handler(Work)(lambda job: app.sync.insert(Work(1)).id)
-    assert "not connected" in str(perform(app, Work()).error)
+    assert "testing.isolated(app)" in str(perform(app, Work()).error)
     with testing.isolated(app):
         assert perform(app, Work()).error is None
         assert testing.sync.inserted(app, Work) == [Work(1)]
+
+
+@pytest.mark.parametrize("way", ["sync", "async", "thread", "hook", "other app"])
+def test_a_pool_that_is_already_open_is_out_of_reach_too(make_app, perform, way):
+    async def insert(job):
+        await job.app.insert(Work())
+
+    def from_a_thread(job):
+        with ThreadPoolExecutor(1) as threads:
+            threads.submit(app.sync.insert, Work()).result()
+
+    app = make_app(hooks=[trioqueue.plugin(work_begin=insert)] if way == "hook" else [])
+    other = make_app()
+    handlers = {
+        "sync": lambda job: app.sync.insert(Work()).id,
+        "async": insert,
+        "thread": from_a_thread,
+        "hook": lambda job: None,
+        "other app": lambda job: other.sync.insert(Work()).id,
+    }
+    app.handler(Work)(handlers[way])
+    assert app.sync.jobs.count() == other.sync.jobs.count() == 0
+    assert "testing.isolated(app)" in str(perform(app, Work()).error)
+    assert app.sync.jobs.count() == 0
+
+
+def test_an_error_after_complete_is_a_failure(app, perform):
+    @app.handler(Work)
+    def roll_back(job):
+        job.sync.complete(object(), "never stored")
+        raise OSError
+
+    outcome = perform(app, Work())
+    assert (outcome.state, outcome.result, type(outcome.error)) == (State.RETRYABLE, None, OSError)
+
+
+def test_an_override_that_outlasts_a_run_does_not_bring_back_the_closed_value(app):
+    cache = app.resource(lambda: contextlib.nullcontext("real"))
+    with contextlib.ExitStack() as stack:
+        with testing.running(app):
+            stack.enter_context(testing.override(app, resources={cache: "fake"}))
+        assert cache.value == "fake"
+    with pytest.raises(trioqueue.UsageError, match="not open"):
+        _ = cache.value
 
 
 def test_a_blocking_test_runs_a_def_handler_on_its_own_thread(app):

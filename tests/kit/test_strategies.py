@@ -2,7 +2,7 @@ import dataclasses
 import enum
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import attrs
@@ -42,6 +42,7 @@ class Rich:
     mode: Literal["a", "b"]
     anything: Any
     count: int = attrs.field(validator=attrs.validators.ge(0))
+    renamed: int = attrs.field(alias="other")
 
 
 @trioqueue.job("model")
@@ -49,6 +50,10 @@ class Model(pydantic.BaseModel):
     name: str = pydantic.Field(alias="Name")
     size: int = pydantic.Field(gt=1000, lt=1010)
     at: datetime | None
+    aware: pydantic.AwareDatetime
+    past: Annotated[list[pydantic.PastDatetime], pydantic.Field(max_length=5)]
+    due: pydantic.FutureDate
+    link: pydantic.HttpUrl | None
 
 
 @pytest.mark.parametrize("cls", [Rich, Model])
@@ -72,6 +77,18 @@ def test_fields_can_be_chosen_and_misspelt_ones_are_named():
     assert find(strategies.args(Work, n=st.integers(5, 9)), lambda args: True) == Work(5)
     with pytest.raises(trioqueue.UsageError, match="field"):
         strategies.args(Work, m=st.none())
+
+
+class Opaque:
+    def __init__(self, unannotated): ...
+
+
+@pytest.mark.parametrize("hint", [pydantic.PostgresDsn, list[pydantic.FileUrl] | None, Opaque])
+def test_a_field_that_cannot_be_drawn_is_named_with_its_override(hint):
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+    cls = pydantic.create_model("Odd", __config__=config, where=(hint, ...))
+    with pytest.raises(trioqueue.UsageError, match=r"Odd\.where.*args\(Odd, where="):
+        strategies.args(cls)
 
 
 def test_jobs_reach_their_last_attempt_and_never_pass_it():

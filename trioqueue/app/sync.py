@@ -1,12 +1,16 @@
 """`app.sync`: the same methods, blocking. They connect on first use, in any thread or fork."""
 
+import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+import trio
+
+from trioqueue.app.face import Face
 from trioqueue.bridge.loops import run_blocking
+from trioqueue.model.errors import UsageError
 
 if TYPE_CHECKING:
     from trioqueue.app import App
@@ -15,12 +19,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-# The test kit turns it off where a handler must not reach the service's real database.
-connects_on_demand: ContextVar[bool] = ContextVar("trioqueue.connects_on_demand", default=True)
+def is_on_a_loop() -> bool:
+    return trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is not None
 
 
 def blocking(
-    app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]]
+    app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]], *, waits: bool = False
 ) -> Callable[P, T]:
     takes_conn = "conn" in inspect.signature(method).parameters
 
@@ -29,11 +33,30 @@ def blocking(
         face = app().sync
         if takes_conn and "conn" not in kwargs and (conn := face._default_conn()) is not None:
             kwargs["conn"] = conn
-        if kwargs.get("conn") is None and connects_on_demand.get():
+        if kwargs.get("conn") is None:
+            # A loop that the app does not use, such as a notebook's, is only held up briefly.
+            if is_on_a_loop() and (waits or _uses_this_loop(face._app)):
+                raise UsageError(
+                    "a blocking call would stall the event loop of this thread; use "
+                    f"`await {_name_of(method, face._app)}(...)` here, or call it in another thread"
+                )
             return face._connected(functools.partial(method, *args, **kwargs))
         return run_blocking(method(*args, **kwargs))
 
     return call
+
+
+def _uses_this_loop(app: "App") -> bool:
+    binding, loop = app._binding, asyncio._get_running_loop()
+    runs_handlers = loop is not None and loop is binding.asyncio_loop.current
+    return runs_handlers or binding.database.is_open_on_this_loop
+
+
+def _name_of(method: Any, app: "App") -> str:
+    owner = method.__self__
+    if isinstance(owner, Face):
+        return f"app.{type(owner).__name__.lower()}.{method.__name__}"
+    return f"{'app' if owner is app else 'topic'}.{method.__name__}"
 
 
 class SyncJobs:
@@ -42,7 +65,7 @@ class SyncJobs:
         self.get = blocking(this, jobs.get)
         self.list = blocking(this, jobs.list)
         self.count = blocking(this, jobs.count)
-        self.wait = blocking(this, jobs.wait)
+        self.wait = blocking(this, jobs.wait, waits=True)
         self.cancel = blocking(this, jobs.cancel)
         self.retry = blocking(this, jobs.retry)
         self.delete = blocking(this, jobs.delete)

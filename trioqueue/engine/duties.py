@@ -1,13 +1,18 @@
 """What one run takes on, and what it declares to the other processes."""
 
 from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import attrs
 
 from trioqueue.model.queues import Queue
 from trioqueue.model.schedules import PeriodicJob
-from trioqueue.store.link import Link
 from trioqueue.store.rows import json_text
+from trioqueue.store.sessions import Params, Rows
+
+
+class RunsQueries(Protocol):
+    async def run(self, query: str, params: Params = None) -> Rows: ...
 
 
 @attrs.frozen(kw_only=True)
@@ -19,7 +24,7 @@ class Duties:
     subscriptions: Mapping[str, int]
     schedules: Sequence[PeriodicJob]
 
-    async def declare(self, link: Link) -> None:
+    async def declare(self, link: RunsQueries) -> None:
         """Limits first, so that no delivery is ever claimed without them."""
         if self.declared:
             queues = [queue.stored(name) for name, queue in self.declared.items()]

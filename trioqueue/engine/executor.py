@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 import trio
 
@@ -13,12 +13,11 @@ from trioqueue.bridge.threads import Threads
 from trioqueue.engine.handlers import Handler
 from trioqueue.engine.lane import STALE_AFTER, Lane
 from trioqueue.engine.observers import Observers
-from trioqueue.engine.recorder import Recorder
 from trioqueue.engine.slot import Cut, Slot, explain
 from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.job import Job
-from trioqueue.model.outcomes import INTERRUPTED, setback_for
+from trioqueue.model.outcomes import INTERRUPTED, Setback, setback_for
 from trioqueue.model.service import InFlight, inside_work
 from trioqueue.model.states import State
 from trioqueue.plugins.work import holds_cancellation
@@ -29,12 +28,20 @@ _CLEAN_CONTEXT = contextvars.Context()
 _CLEAN_CONTEXT.run(inside_work.set, True)
 
 
+class TakesOutcomes(Protocol):
+    def complete(self, job: Job[Any], result: bytes | None, duration: float) -> None: ...
+
+    def set_back(self, job: Job[Any], setback: Setback, duration: float) -> None: ...
+
+    def release(self, jobs: Iterable[Job[Any]]) -> None: ...
+
+
 class Executor:
     def __init__(
         self,
         lanes: Sequence[Lane],
         handlers: Mapping[str, Handler],
-        recorder: Recorder,
+        recorder: TakesOutcomes,
         observers: Observers,
         has_room: Wakeup,
         threads: Threads,

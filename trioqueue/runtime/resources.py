@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Generic, TypeVar
 
 from trioqueue.bridge.asyncio_loop import AsyncioLoop
@@ -28,6 +28,8 @@ class Resource(Generic[T]):
         self.factory = factory
         self.runner = None if runner is None else check_runner(runner, "a resource's runner")
         self._opened: list[T] = []
+        # The test kit's, by the block that gave each. The latest counts.
+        self._stand_ins: dict[object, T] = {}
 
     @property
     def name(self) -> str:
@@ -36,6 +38,8 @@ class Resource(Generic[T]):
     @property
     def value(self) -> T:
         """What the open context manager gave."""
+        if self._stand_ins:
+            return next(reversed(self._stand_ins.values()))
         try:
             return self._opened[0]
         except IndexError:
@@ -45,6 +49,9 @@ class Resource(Generic[T]):
             ) from None
 
     async def _hold(self, part: Part, default_runner: Runner, loop: AsyncioLoop) -> None:
+        if self._stand_ins:
+            await part.hold(nullcontext())
+            return
         on_asyncio = (self.runner or default_runner) == "asyncio"
         # A list per run, so that a thread abandoned while opening cannot fill a later run's.
         opened: list[T] = []

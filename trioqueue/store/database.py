@@ -4,8 +4,9 @@ import atexit
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import psycopg
@@ -29,6 +30,9 @@ from trioqueue.store.sql import Sql
 from trioqueue.store.url import embedded_folder, to_conninfo
 
 _EMBEDDED_STOP_SECONDS = 2.0
+
+# True in a handler that the test kit performs, which must reach no app's real database.
+in_rehearsal: ContextVar[bool] = ContextVar("trioqueue.in_rehearsal", default=False)
 
 
 @asynccontextmanager
@@ -80,6 +84,11 @@ class Database:
         self._schema_seen = False
         self._keeping = threading.Lock()
         self._kept: AsyncExitStack | None = None
+        # For each open block on an event loop, that loop's thread.
+        self._loop_threads: list[int] = []
+        self._has_shut_down = False
+        self._rehearsals = 0
+        self.is_isolated = False
         self.may_on_connect = May.CREATE if settings.migrate else May.CHECK
         _databases.add(self)
 
@@ -87,9 +96,19 @@ class Database:
     def is_open(self) -> bool:
         return self._pool is not None
 
+    @property
+    def is_open_in_a_block(self) -> bool:
+        """As opposed to only being kept open after a blocking call."""
+        return self._users > (self._kept is not None)
+
+    @property
+    def is_open_on_this_loop(self) -> bool:
+        return threading.get_ident() in self._loop_threads
+
     @asynccontextmanager
     async def opened(self, may: May | None) -> AsyncIterator[list[int]]:
         """Yields the versions of the schema that it applied. `None` does not look at it."""
+        self._check_not_rehearsing()
         if self._settings.database is None:
             raise ConfigurationError(
                 "this app needs a database: give it a PostgreSQL URL, in App(database=...) or "
@@ -101,6 +120,9 @@ class Database:
                 self._conninfo = to_conninfo(url, "database")
             self._join()
             stack.callback(self._leave)
+            if current_loop() is not Loop.NONE:
+                self._loop_threads.append(thread := threading.get_ident())
+                stack.callback(self._loop_threads.remove, thread)
             try:
                 async with self.borrow() as session:
                     applied = [] if may is None else await ensure_schema(session, self.sql, may)
@@ -126,18 +148,34 @@ class Database:
                 atexit.unregister(self.stop_keeping_open)
                 run_blocking(stack.aclose())
 
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Lend nothing meanwhile, to any thread, unless isolated."""
+        with self._lock:
+            self._rehearsals += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._rehearsals -= 1
+
     async def run(self, query: str, params: Params = None) -> Rows:
         """Run a named query on a pooled connection."""
         async with self.borrow() as session:
             return await run_read_committed(session, self.sql[query], params)
 
     def borrow(self) -> Loan:
-        if self._pool is None:
+        self._check_not_rehearsing()
+        if (pool := self._pool) is not None:
+            return pool.borrow()
+        if self._has_shut_down:
             raise UsageError(
-                "the app is not connected: do this inside `async with app.connect()` or "
-                "`app.running()`"
+                "the app has shut down, so it is not connected; if a task or resource crashed, "
+                "the log says which. To outlast a run, use `async with app.connect()`"
             )
-        return self._pool.borrow()
+        raise UsageError(
+            "the app is not connected: do this inside `async with app.connect()` or `app.running()`"
+        )
 
     async def open_session(self, *, listening: bool = False) -> OwnSession:
         """A connection outside the pool, which the caller closes."""
@@ -149,6 +187,13 @@ class Database:
         if not self._schema_seen:
             await ensure_schema(session, self.sql, May.CHECK)
             self._schema_seen = True
+
+    def _check_not_rehearsing(self) -> None:
+        if (self._rehearsals or in_rehearsal.get()) and not self.is_isolated:
+            raise UsageError(
+                "testing.perform and testing.deliver use no database, and this would reach the "
+                "app's real one; call them inside `with testing.isolated(app)`"
+            )
 
     def _join(self) -> None:
         with self._lock:
@@ -163,6 +208,7 @@ class Database:
             if self._users == 0 and self._pool is not None:
                 self._pool.close()
                 self._pool = None
+                self._has_shut_down = inside_work.get()  # only a run closes it from there
 
     def _after_fork(self) -> None:
         """Another thread may have held these at the time."""

@@ -13,14 +13,12 @@ import trio
 
 from trioqueue.app import App
 from trioqueue.app.binding import Binding
-from trioqueue.app.sync import connects_on_demand
 from trioqueue.app.topics import Topic
 from trioqueue.bridge.loops import Loop, current_loop
 from trioqueue.bridge.threads import Threads
 from trioqueue.bridge.trio_thread import TrioThread
 from trioqueue.engine.executor import Executor
 from trioqueue.engine.lane import Lane
-from trioqueue.engine.recorder import Recorder
 from trioqueue.engine.slot import Cut
 from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
@@ -33,6 +31,7 @@ from trioqueue.model.options import InsertOptions
 from trioqueue.model.outcomes import Setback
 from trioqueue.model.records import JobRecord
 from trioqueue.model.states import State
+from trioqueue.store.database import in_rehearsal
 from trioqueue.store.rows import json_text
 from trioqueue.testing.rehearsal import Rehearsal
 
@@ -66,7 +65,8 @@ async def perform(
     """Attempt a job with these args once. A failure is returned in the outcome, not raised."""
     host = _rehearsal(app, kind_of(type(args), UsageError).name, steps)
     host.parents = list(dependencies)
-    return await _attempt(host, await host.insert(args, attempt, options))
+    with host.database.rehearsing():
+        return await _attempt(host, await host.insert(args, attempt, options))
 
 
 async def deliver(
@@ -81,8 +81,9 @@ async def deliver(
     """Like `perform`, for one message to one subscriber."""
     host = _rehearsal(topic.app, delivery_queue(topic.name, subscription, UsageError), steps)
     message = topic._checked(data, options)
-    job = await host.insert(message, attempt, as_insert_options(options), topic._kind)
-    return await _attempt(host, job)
+    with host.database.rehearsing():
+        job = await host.insert(message, attempt, as_insert_options(options), topic._kind)
+        return await _attempt(host, job)
 
 
 def _rehearsal(app: App, name: str, steps: Mapping[str, object]) -> Rehearsal:
@@ -165,7 +166,7 @@ class _Attempt:
         executor = Executor(
             [lane],
             {job.kind: attrs.evolve(handler, function=partial(_offline, handler.function))},
-            cast(Recorder, self),
+            self,
             bound.observers,
             Wakeup(),
             bound.threads,
@@ -192,15 +193,15 @@ class _Attempt:
     def _outcome(self) -> Outcome:
         setback, job = self._setback, self._job
         steps = {name: from_json(result) for name, result in self._host.steps.items()}
-        if setback is None or job._completing:
+        # No commit can be seen, so an error after `job.complete` counts as its rollback.
+        if setback is None:
             result = from_json(self._host.result or b"null")
             result = from_json(self._result) if result is None and self._result else result
-            error = setback.error if setback else None
-            return Outcome(state=State.COMPLETED, result=result, error=error, steps=steps, job=job)
+            return Outcome(state=State.COMPLETED, result=result, steps=steps, job=job)
         delay = None if setback.state.is_final else setback.delay
         return Outcome(state=setback.state, error=setback.error, delay=delay, steps=steps, job=job)
 
 
 def _offline(function: Callable[[Job[Any]], T], job: Job[Any]) -> T:
-    connects_on_demand.set(False)
+    in_rehearsal.set(True)
     return function(job)

@@ -18,7 +18,7 @@ from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.store.schema import May, ensure_schema
 from trioqueue.store.sessions import OwnSession, open_session
 from trioqueue.store.sql import Sql
-from trioqueue.store.url import to_conninfo
+from trioqueue.store.url import embedded_folder, to_conninfo
 
 _VARIABLE = "TRIOQUEUE_TEST_DATABASE_URL"
 SERVER_SETTINGS = {"fsync": "off", "max_connections": "300"}
@@ -29,21 +29,29 @@ _spare: defaultdict[tuple[int, str], list[Sql]] = defaultdict(list)
 
 def database_url() -> str:
     """`TRIOQUEUE_TEST_DATABASE_URL`, or else an embedded server that ends with this process."""
-    return os.environ.get(_VARIABLE, "").strip() or _embedded_url()
+    return server_url(os.environ.get(_VARIABLE, "").strip() or "embedded")
+
+
+def server_url(database: str) -> str:
+    """A bare "embedded" is a temporary server: the one in `.trioqueue` is for development."""
+    if (folder := embedded_folder(database)) is None:
+        return database
+    return _embedded_url(folder.resolve() if database.partition(":")[2].strip() else None)
 
 
 @functools.cache
-def _embedded_url() -> str:
+def _embedded_url(kept: Path | None) -> str:
     from trioqueue.store.embedded import start_embedded
 
-    folder, pid = Path(tempfile.mkdtemp(prefix="trioqueue-test-")), os.getpid()
-    server = start_embedded(folder, settings=SERVER_SETTINGS)
+    folder, pid = kept or Path(tempfile.mkdtemp(prefix="trioqueue-test-")), os.getpid()
+    server = start_embedded(folder, settings={} if kept else SERVER_SETTINGS)
 
     @atexit.register
     def remove() -> None:
         if os.getpid() == pid:
             server.release()
-            shutil.rmtree(folder, ignore_errors=True)
+            if kept is None:
+                shutil.rmtree(folder, ignore_errors=True)
 
     return server.url
 

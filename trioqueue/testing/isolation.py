@@ -2,8 +2,14 @@
 
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
-from typing import Any, Generic, TypeVar, cast
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
+from typing import Any, Generic, TypeVar
 
 import trio
 
@@ -12,10 +18,10 @@ from trioqueue.app.planning import duties_of
 from trioqueue.bridge.loops import Flag, run_blocking
 from trioqueue.bridge.trio_thread import TrioThread
 from trioqueue.engine.observers import EventStream
-from trioqueue.model.errors import UsageError
+from trioqueue.model.errors import TrioqueueError, UsageError
 from trioqueue.runtime.resources import Resource
-from trioqueue.store.link import Link
-from trioqueue.testing.databases import database_url, empty_schema
+from trioqueue.runtime.shutdown import ShutdownResult
+from trioqueue.testing.databases import database_url, empty_schema, server_url
 
 AnyApp = TypeVar("AnyApp", bound=App)
 
@@ -34,7 +40,7 @@ def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
             "or drain(app) here, or drop the outer one"
         )
     # A framework's own connection must reach the jobs, so its test database is used.
-    url = database or getattr(app, "_test_database", database_url)()
+    url = server_url(database) if database else getattr(app, "_test_database", database_url)()
     with (
         empty_schema(url) as schema,
         app.configured(url, schema=schema, listen_url=url, listen_addr="127.0.0.1:0"),
@@ -42,8 +48,9 @@ def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
     ):
         binding = app._binding
         binding.fires_schedules = False
+        binding.database.is_isolated = True
         binding.database.keep_open()
-        run_blocking(duties_of(app).declare(cast(Link, binding.database)))
+        run_blocking(duties_of(app).declare(binding.database))
         undrained[app] = events
         try:
             yield app
@@ -51,9 +58,34 @@ def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
             del undrained[app]
 
 
+def check_is_under_test(app: App, helper: str) -> None:
+    """A pool that an `app.sync` call left open is no sign that the test means to use it."""
+    if app in undrained or app.shutdown._is_running or app._binding.database.is_open_in_a_block:
+        return
+    if (test_database := getattr(app, "_test_database", None)) is None:
+        raise UsageError(
+            f"testing.{helper} would use the app's real database; call it inside "
+            "testing.isolated(app) or testing.running(app), or in app.connect() if you mean that"
+        )
+    test_database()  # raises unless the framework has switched to one
+
+
+def connected(app: App) -> AbstractAsyncContextManager[object]:
+    """Under a framework's test database, nothing else holds the app open."""
+    return nullcontext() if app._binding.database.is_open else app.connect()
+
+
+def check_no_crash(app: App) -> None:
+    if app.shutdown.result is ShutdownResult.FAILED:
+        raise TrioqueueError(
+            "the app shut down as FAILED: a task, resource or plugin crashed; its traceback is in "
+            'the log "trioqueue"'
+        )
+
+
 class running(Generic[AnyApp]):
     """The app, running on an empty schema: on the test's own loop with `async with`, or in a
-    thread with a plain `with`. Schedules fire only by `tick`.
+    thread with a plain `with`. Schedules fire only by `tick`. Leaving raises if a part crashed.
     """
 
     def __init__(self, app: AnyApp, database: str | None = None) -> None:
@@ -79,6 +111,7 @@ class running(Generic[AnyApp]):
         with isolated(self._app, self._database) as app:
             async with app.running(signals=False):
                 yield app
+        check_no_crash(app)
 
     @contextmanager
     def _in_thread(self) -> Iterator[AnyApp]:
@@ -103,6 +136,7 @@ class running(Generic[AnyApp]):
                 run_blocking(thread.ended.wait())
             if thread.error is not None:
                 raise thread.error
+        check_no_crash(app)
 
 
 @contextmanager
@@ -115,17 +149,6 @@ def override(app: App, *, resources: Mapping[Resource[Any], object]) -> Iterator
                     "each key of resources must be what this app's resource() returned; "
                     f"{getattr(resource, 'name', type(resource).__name__)} is not"
                 )
-            stack.enter_context(_standing_in(resource, value))
+            resource._stand_ins[stack] = value
+            stack.callback(resource._stand_ins.pop, stack)
         yield
-
-
-@contextmanager
-def _standing_in(resource: Resource[Any], value: object) -> Iterator[None]:
-    fields = vars(resource)
-    before = dict(fields)
-    fields.update(_opened=[value], _hold=lambda part, **_: part.hold(nullcontext()))
-    try:
-        yield
-    finally:
-        del fields["_hold"]
-        fields.update(before)

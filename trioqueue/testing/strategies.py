@@ -23,6 +23,7 @@ from trioqueue.testing.rehearsal import make_job
 with needs_extra("testing"):
     from hypothesis import reject
     from hypothesis import strategies as st
+    from hypothesis.errors import InvalidArgument
 
 T = TypeVar("T")
 Strategy = st.SearchStrategy
@@ -46,6 +47,18 @@ _LEAVES: dict[object, Strategy[Any]] = {
     timedelta: st.timedeltas(timedelta(days=-36500), timedelta(days=36500)),
     Any: _JSON,
     object: _JSON,
+}
+
+_PAST, _FUTURE = datetime(2020, 1, 1), datetime(2200, 1, 1)  # noqa: DTZ001
+_URLS = st.from_regex(r"https://[a-z]{1,8}\.example(/[a-z0-9]{1,8}){0,3}", fullmatch=True)
+# Classes that Hypothesis cannot build. By name, since pydantic may not be installed.
+_PYDANTIC: dict[str, Strategy[Any]] = {
+    "AwareDatetime": _LEAVES[datetime],
+    "PastDatetime": st.datetimes(max_value=_PAST, timezones=st.just(UTC)),
+    "FutureDatetime": st.datetimes(min_value=_FUTURE, timezones=st.just(UTC)),
+    "PastDate": st.dates(max_value=_PAST.date()),
+    "FutureDate": st.dates(min_value=_FUTURE.date()),
+    **dict.fromkeys(["AnyUrl", "AnyHttpUrl", "HttpUrl"], _URLS),
 }
 
 
@@ -99,12 +112,14 @@ def errors() -> Strategy[BaseException | None]:
 
 def _instances(cls: Any, given: dict[str, Strategy[Any]]) -> Strategy[Any]:
     make: Callable[..., Any] = cls
+    aliases: dict[str, str] = {}
     if is_pydantic(cls):
         hints = {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
         make = lambda **values: cls.model_validate(values, by_name=True)  # noqa: E731
     else:
         annotations = typing.get_type_hints(cls, include_extras=True)
         declared = attrs.fields_dict(cls) if attrs.has(cls) else {}
+        aliases = {name: field.alias for name, field in declared.items()}
         described = declared or getattr(cls, "__dataclass_fields__", {})
         hints = {
             name: annotations.get(name) or getattr(declared.get(name), "type", None) or Any
@@ -114,18 +129,31 @@ def _instances(cls: Any, given: dict[str, Strategy[Any]]) -> Strategy[Any]:
 
     def build(values: dict[str, Any]) -> Any:
         try:
-            return make(**values)
+            return make(**{aliases.get(name, name): value for name, value in values.items()})
         except ValueError:  # a validator's
             reject()
 
-    chosen = {name: given[name] if name in given else _of(hint) for name, hint in hints.items()}
-    return st.fixed_dictionaries(chosen).map(build)
+    def strategy_for(name: str) -> Strategy[Any]:
+        try:
+            return given[name] if name in given else _of(hints[name])
+        except InvalidArgument as error:
+            raise UsageError(
+                f"there is no strategy for the type of {cls.__name__}.{name}; give one, as in "
+                f"strategies.args({cls.__name__}, {name}=st.just(...))"
+            ) from error
+
+    return st.fixed_dictionaries({name: strategy_for(name) for name in hints}).map(build)
 
 
 def _of(hint: Any) -> Strategy[Any]:
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin is Annotated:
-        return st.from_type(hint)
+        # Hypothesis heeds the constraints; where it cannot be used, what breaks them is rejected.
+        return _of(parts[0]) if _defeats_hypothesis(parts[0]) else _from_type(hint)
+    if _is_pydantics_own(hint):
+        if hint.__name__ not in _PYDANTIC:
+            raise InvalidArgument(f"Hypothesis cannot build pydantic's {hint.__name__}")
+        return _PYDANTIC[hint.__name__]
     if origin in _LEAVES:
         return _LEAVES[origin]
     if origin in (typing.Union, types.UnionType):
@@ -140,7 +168,22 @@ def _of(hint: Any) -> Strategy[Any]:
         return st.dictionaries(_of(keys), _of(values), max_size=5)
     if isinstance(hint, type) and field_names(hint) is not None:
         return _nested(hint)
-    return st.from_type(hint)
+    return _from_type(hint)
+
+
+def _from_type(hint: Any) -> Strategy[Any]:
+    strategy = st.from_type(hint)
+    strategy.validate()  # now, while the field is known
+    return strategy
+
+
+def _is_pydantics_own(hint: Any) -> bool:
+    return isinstance(hint, type) and hint.__module__ in ("pydantic.types", "pydantic.networks")
+
+
+def _defeats_hypothesis(hint: Any) -> bool:
+    parts = typing.get_args(hint)
+    return hint is datetime or _is_pydantics_own(hint) or any(map(_defeats_hypothesis, parts))
 
 
 @functools.cache

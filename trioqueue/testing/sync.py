@@ -2,39 +2,40 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from datetime import datetime
 from typing import Any, ParamSpec, TypeVar
 
 import trio
 
 from trioqueue.app import App
+from trioqueue.app.sync import is_on_a_loop
 from trioqueue.app.topics import Topic
 from trioqueue.bridge.loops import run_blocking
+from trioqueue.model.errors import UsageError
 from trioqueue.model.kinds import OMITTED
-from trioqueue.model.options import Inserted
 from trioqueue.testing import attempts, draining, produced
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _blocking(helper: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    return functools.wraps(helper)(lambda *args, **kwargs: run_blocking(helper(*args, **kwargs)))
+def _blocking(helper: Callable[P, Coroutine[Any, Any, T]], *, on_trio: bool) -> Callable[P, T]:
+    @functools.wraps(helper)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if is_on_a_loop():
+            raise UsageError(
+                f"testing.sync.{helper.__name__} would stall the event loop of this test; use "
+                f"`await testing.{helper.__name__}(...)` here"
+            )
+        start = functools.partial(helper, *args, **kwargs)
+        return trio.run(start) if on_trio else run_blocking(start())
+
+    return call
 
 
-def _on_trio(helper: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    return functools.wraps(helper)(
-        lambda *args, **kwargs: trio.run(functools.partial(helper, *args, **kwargs))
-    )
-
-
-perform = _blocking(attempts.perform)
-deliver = _blocking(attempts.deliver)
-drain = _on_trio(draining.drain)
-
-
-def tick(app: App, name: str, at: datetime | None = None) -> Inserted | None:
-    return trio.run(draining.tick, app, name, at)
+perform = _blocking(attempts.perform, on_trio=False)
+deliver = _blocking(attempts.deliver, on_trio=False)
+drain = _blocking(draining.drain, on_trio=True)
+tick = _blocking(draining.tick, on_trio=True)
 
 
 def inserted(app: App, kind: type[T], *, conn: object = OMITTED) -> list[T]:

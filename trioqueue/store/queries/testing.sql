@@ -54,7 +54,15 @@ select job.id, job.kind, case
             order by started_at is null, id limit 1
         )
     ) end,
-    state in ('scheduled', 'retryable')
+    state in ('scheduled', 'retryable'), state = 'running'
 from {schema}.job left join {schema}.queue on queue.name = job.queue
 where %s::text::jsonb -> job.queue ? job.kind and (paused is not true or state = 'running')
 order by job.id
+
+-- name: unhandled_work
+-- What a process leaves to others: due, or else, if asked, waiting only for its time.
+select distinct kind, queue from {schema}.job
+where (%s::text::jsonb -> queue ? kind) is not true
+  and ({schema}.shown_state(state, run_at) = 'available'
+       or %s::boolean and state in ('scheduled', 'retryable'))
+order by kind, queue
