@@ -194,3 +194,43 @@ async def test_racing_duplicates_do_not_fail_where_the_default_isolation_is_seri
             for n in range(200):
                 nursery.start_soon(app.insert, Once(n // 10))
         assert await app.jobs.count() == 20
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("unique", [Unique(), Unique(running=True), Unique(period=10**9)])
+async def test_duplicates_that_overlap_without_a_gap_do_not_starve_their_twin(
+    make_app, database_url, unique, ordered
+):
+    app, busy = make_app(queues={"default": trioqueue.Queue(ordered=ordered)}), kind(unique=unique)
+    ran = []
+    app.handler(busy)(lambda job: ran.append(job.id))
+    with psycopg.connect(database_url) as one, psycopg.connect(database_url) as other:
+        async with app.connect():
+            twin = await app.insert(busy(), key="k")
+        holders = [one, other]
+        assert app.sync.insert(busy(), conn=one).duplicate
+
+        def hand_over():
+            """Each transaction ends only once the next holds the twin, or is turned away."""
+            holders.reverse()
+            if not app.sync.insert(busy(), conn=holders[0]).duplicate:
+                holders[0].commit()
+            holders[1].commit()
+            return twin.id in ran
+
+        async with app.running(signals=False):
+            await until(hand_over)
+
+
+@pytest.mark.parametrize("waiting", [0, 300])
+async def test_a_twin_that_a_transaction_holds_keeps_no_other_key_waiting(make_app, waiting):
+    app = make_app(queues={"default": trioqueue.Queue(1, ordered=True)})
+    app.handler(Once)(lambda job: None)
+    async with app.connect():
+        twin, *_ = await app.insert_many([Once(n) for n in range(1 + waiting)], key="a")
+        other = await app.insert(Once(-1), key="b")
+        async with app.transaction() as conn:
+            assert (await app.insert(Once(0), conn=conn)).duplicate
+            async with app.running(signals=False):
+                assert (await app.jobs.wait(other.id, 30)).state == "completed"
+                assert (await app.jobs.get(twin.id)).state == "available"

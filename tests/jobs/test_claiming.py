@@ -242,3 +242,21 @@ async def test_pick_up_and_stats_read_little_of_a_large_history(make_app, databa
         assert (await app.queues.stats())["default"].estimated
     await until(is_alone)
     assert 0 < rows_read() - before < 100_000
+
+
+async def test_an_urgent_job_is_found_among_many_that_fall_due_at_once(make_app, database_url):
+    app, ran = make_app(queues={"default": trioqueue.Queue(1)}), []
+    scheduled = f"select count(*) from {app.settings.schema}.job where state = 'scheduled'"
+
+    @app.handler(Work)
+    async def work(job):
+        ran.append(job.args.n)
+        await until(lambda: sql(database_url, scheduled) == [(0,)])
+        await trio.sleep(1)  # the time that a priority has to take effect
+
+    async with app.connect():
+        await app.insert_many([Work(0)] * 16_000, delay=0.001)
+        urgent = await app.insert(Work(1), delay=0.001, priority=-1)
+        async with app.running(signals=False):
+            await app.jobs.wait(urgent.id, 30)
+    assert ran[:2] == [0, 1]

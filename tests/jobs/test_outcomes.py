@@ -388,3 +388,64 @@ async def test_an_interrupted_job_is_available_at_once_with_its_attempt_given_ba
         job = await app.jobs.get(id)
     assert app.shutdown.result is trioqueue.ShutdownResult.TIMEOUT
     assert (job.state, job.attempt, job.interruptions, job.errors) == ("available", 0, 1, [])
+
+
+class ApiError(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+@pytest.mark.parametrize("make_error", [ApiError, lambda: SyntaxError("bad", ("f", 1, 2, b"x"))])
+async def test_an_error_that_cannot_be_shown_fails_only_its_attempt(make_app, make_error):
+    def fail(*_):
+        raise make_error()
+
+    hooks = [trioqueue.plugin(on_event=fail, job_finalize=fail)]
+    app = make_app(retry=fail, hooks=hooks)
+    app.handler(Work)(lambda job: job.args.n or fail())
+    async with app.running(signals=False):
+        failing = await app.insert(Work(0))
+        [error] = (await reaches(app, failing.id, "retryable")).errors
+        assert (await finish(app, Work(1))).state == "completed"
+    assert type(make_error()).__name__ in error.error
+    assert "in fail" in error.traceback
+    assert app.shutdown.result is trioqueue.ShutdownResult.SUCCESS
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+async def test_a_cancel_scope_that_a_handler_leaves_open_reaches_no_other_job(make_app, caplog):
+    app, scopes = make_app(queues={"default": trioqueue.Queue(1)}), []
+
+    async def pages():
+        with trio.CancelScope() as scope:
+            scopes.append(scope)
+            yield
+
+    @app.handler(Work)
+    async def work(job):
+        if job.args.n:
+            scopes[0].cancel()
+            await trio.lowlevel.checkpoint()
+        else:
+            async for _ in pages():
+                break
+
+    async with app.running(signals=False):
+        jobs = await finish_all(app, await app.insert_many([Work(0), Work(1)], max_attempts=1))
+    assert [job.state for job in jobs] == ["completed", "completed"]
+    assert "left a cancel scope open" in caplog.text
+    assert app.shutdown.result is trioqueue.ShutdownResult.SUCCESS
+
+
+async def test_a_validator_that_refuses_stored_args_does_not_quote_them(app, caplog):
+    @trioqueue.job("login")
+    @attrs.frozen
+    class Login:
+        token: str = attrs.field(validator=attrs.validators.matches_re("v2_.*"))
+
+    app.handler(Login)(lambda job: None)
+    async with app.running(signals=False):
+        stored = trioqueue.untyped("login")(token="hunter2")
+        [error] = (await finish(app, stored, max_attempts=1)).errors
+    assert "checking token raised ValueError" in error.error
+    assert "hunter2" not in error.traceback + caplog.text

@@ -15,9 +15,8 @@ from trioqueue.model.job import Job
 from trioqueue.model.outcomes import RELEASED, log_failure
 from trioqueue.model.service import inside_work
 from trioqueue.model.states import FINAL_STATES, State
+from trioqueue.model.tracebacks import log_error
 from trioqueue.plugins.stack import finish_hook
-
-logger = logging.getLogger("trioqueue")
 
 # A hook that hangs must not hold up the queue for ever.
 _HOOK_SECONDS = 60.0
@@ -54,7 +53,7 @@ class Aftermath:
                     log_failure(job, setback)
                 elif setback.error is not None and setback.error.__traceback__ is not None:
                     message = "job %d (%s) raised after job.complete(); it stays completed"
-                    logger.warning(message, job.id, job.kind, exc_info=setback.error)
+                    log_error(setback.error, message, job.id, job.kind, level=logging.WARNING)
             if self._observers.wants_events and (setback is not RELEASED or state.is_final):
                 error = setback.error if setback and state is not State.COMPLETED else None
                 self._observers.emit(job, state, error, duration)
@@ -84,9 +83,9 @@ class Aftermath:
             job, state = self._unfinalized.popleft()
             try:
                 await self._observers.finalize(job, state, self._await_hook)
-            except BaseException:
+            except BaseException as error:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                logger.exception("job_finalize failed on job %d (%s)", job.id, job.kind)
+                log_error(error, "job_finalize failed on job %d (%s)", job.id, job.kind)
             self.backlog -= 1
         self._finalizers -= 1
         self._progress.set()

@@ -33,6 +33,8 @@ class QueueReport(msgspec.Struct):
     never_ahead: bool
     # Another process was claiming from this limited queue.
     missed_turn: bool
+    # More jobs have fallen due than one claim makes available.
+    unpromoted: bool
     more: bool = False
     # Jobs are due, but a limit keeps them waiting.
     held_back: bool = False

@@ -1,6 +1,6 @@
 """Runs claimed jobs on reused tasks, with one timer for all their timeouts."""
 
-import contextvars
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -18,14 +18,17 @@ from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.job import Job
 from trioqueue.model.outcomes import INTERRUPTED, Setback, setback_for
-from trioqueue.model.service import InFlight, inside_work
+from trioqueue.model.service import CLEAN_CONTEXT, InFlight
 from trioqueue.model.states import State
 from trioqueue.plugins.work import holds_cancellation
 
-_TIMER_RESOLUTION = 0.005
+logger = logging.getLogger("trioqueue")
 
-_CLEAN_CONTEXT = contextvars.Context()
-_CLEAN_CONTEXT.run(inside_work.set, True)
+_TIMER_RESOLUTION = 0.005
+_LEAKED_SCOPE = (
+    "a job of kind %s left a cancel scope open; if it leaves an async generator early, wrap that "
+    "in contextlib.aclosing"
+)
 
 
 class TakesOutcomes(Protocol):
@@ -173,7 +176,10 @@ class Executor:
                     raise
         except BaseException as raised:
             if slot.job is None:
-                raise
+                if cancellation is not None:
+                    raise
+                logger.warning(_LEAKED_SCOPE, slot.handler.kind.name)
+                return
             if holds_cancellation(raised):
                 # Raises if the engine itself is cancelled; if not, it was the handler's own stray.
                 await trio.lowlevel.checkpoint_if_cancelled()
@@ -190,11 +196,13 @@ class Executor:
     async def _run_jobs(self, lane: Lane, slot: Slot) -> None:
         """The hot path. Leaves, with the job still in the slot, as soon as one does not return."""
         buffer, task = lane.buffer, slot.task
-        while slot.cut is None and not self._stopping:
+        # A scope that a handler has left open would cancel other jobs, so it ends with ours.
+        innermost = task._cancel_status
+        while slot.cut is None and not self._stopping and task._cancel_status is innermost:
             if not buffer:
                 await lane.parked.park()
             # A task's context is read each time that it is scheduled.
-            task.context = _CLEAN_CONTEXT.copy()
+            task.context = CLEAN_CONTEXT.copy()
             await trio.lowlevel.cancel_shielded_checkpoint()
             try:
                 job = buffer.popleft()

@@ -23,6 +23,8 @@ class Intake:
         self._for_loop = Cursor(self._loop_kinds) if self._thread_kinds else self._for_all
         # Under a rate, starts count as late as they could be until the database hears of them.
         self._owes_word_of_starts = False
+        # An urgent job may be among them, so they do not wait for a free slot.
+        self._has_unpromoted = False
 
     def announce(self) -> None:
         self._for_all.announce()
@@ -42,7 +44,11 @@ class Intake:
         if self._thread_kinds and cursor is self._for_all and not threads:
             wanted = 0
         all_started = not lane.buffer
-        if not wanted and not (self._owes_word_of_starts and all_started):
+        if (
+            not wanted
+            and not (self._owes_word_of_starts and all_started)
+            and not self._has_unpromoted
+        ):
             return None
         self._asking = cursor
         return cursor.begin(now) | {
@@ -57,6 +63,7 @@ class Intake:
     def answered(self, report: QueueReport, last: Row | None, now: float, took: float) -> None:
         self._asking.end(report, last, now, took)
         self.is_limited, self.lane.never_ahead = report.limited, report.never_ahead
+        self._has_unpromoted = report.unpromoted
         if not report.missed_turn:
             claimed = last is not None or report.suspect is not None
             self._owes_word_of_starts = report.rated and (claimed or bool(self.lane.buffer))
@@ -64,7 +71,7 @@ class Intake:
             self.lane.job_bytes = report.job_bytes
 
     def refused(self, retry_at: float) -> None:
-        self._owes_word_of_starts = False
+        self._owes_word_of_starts = self._has_unpromoted = False
         self.look_at(retry_at)
 
     def _cursor(self, threads: int) -> Cursor:

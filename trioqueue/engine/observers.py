@@ -1,6 +1,5 @@
 """Tells `app.events()` readers and plugins what happened. Nothing here can change it."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,11 +11,10 @@ from trioqueue.bridge.loops import Flag
 from trioqueue.model.events import EVENT_FOR_STATE, Event, Metric
 from trioqueue.model.job import Job
 from trioqueue.model.states import State
+from trioqueue.model.tracebacks import log_error
 from trioqueue.plugins.stack import Stack, finish_hook, merge
 from trioqueue.plugins.validate import Method
 from trioqueue.plugins.work import holds_cancellation
-
-logger = logging.getLogger("trioqueue")
 
 # An event keeps its job's args alive.
 _BYTES_PER_EVENT = 2_000
@@ -133,12 +131,12 @@ class Observers:
             except (Exception, SystemExit, BaseExceptionGroup) as error:
                 if holds_cancellation(error):
                     raise
-                logger.exception("%s failed on job %d (%s)", hook.name, job.id, job.kind)
+                log_error(error, "%s failed on job %d (%s)", hook.name, job.id, job.kind)
 
 
 def _observe(hooks: tuple[Method, ...], value: Event | Metric) -> None:
     for hook in hooks:
         try:
             copy_context().run(hook.function, value)
-        except BaseException:  # plain code, so never a cancellation
-            logger.exception("%s failed", hook.name)
+        except BaseException as error:  # plain code, so never a cancellation
+            log_error(error, "%s failed", hook.name)

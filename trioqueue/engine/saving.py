@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from trioqueue.model.job import Job
-from trioqueue.model.outcomes import Setback, describe
+from trioqueue.model.outcomes import Setback
+from trioqueue.model.tracebacks import describe
 from trioqueue.store.link import Link
 from trioqueue.store.rows import id_array, json_text
 

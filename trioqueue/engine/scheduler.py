@@ -1,7 +1,6 @@
 """Inserts one job for each tick of the schedules that this process leads."""
 
 import inspect
-import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,12 +17,11 @@ from trioqueue.engine.lease import Lease
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.schedules import PeriodicJob, latest_tick
 from trioqueue.model.service import CLEAN_CONTEXT
+from trioqueue.model.tracebacks import log_error
 from trioqueue.plugins.stack import call_hook
 from trioqueue.plugins.work import holds_cancellation
 from trioqueue.store.link import Link, LinkFailed
 from trioqueue.store.sessions import Session
-
-logger = logging.getLogger("trioqueue")
 
 _SURVEY_EVERY = 3.0
 # While another process's tick is overdue, and after an error.
@@ -160,7 +158,7 @@ class Scheduler:
             raise error
         if always or monotonic() - self._logged_at >= 10:
             self._logged_at = monotonic()
-            logger.error("%s", message, exc_info=error)
+            log_error(error, "%s", message)
 
 
 def _is_users_fault(failure: LinkFailed) -> bool:

@@ -1,6 +1,7 @@
 """JSON in and out. Typed values come back equal to what went in, or are refused by name."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -22,6 +23,10 @@ from trioqueue.model.values import (
 )
 
 T = TypeVar("T")
+
+
+class _Unquoted(ValueError):
+    """A reason that does not quote the value."""
 
 
 def _dump_model(model: Any, only: str | None = None) -> str:
@@ -56,7 +61,7 @@ def _decode_model(cls: Any, value: Any, **options: str) -> Any:
         if not options and any(fault["type"] == "extra_forbidden" for fault in faults):
             return _decode_model(cls, value, extra="ignore")
         reasons = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
-        raise ValueError("; ".join(reasons)) from None
+        raise _Unquoted("; ".join(reasons)) from None
 
 
 def _encode_other(value: Any) -> Any:
@@ -196,7 +201,8 @@ class Codec(Generic[T]):
             received = decoder.decode(encoded)
         except Exception as error:
             _check_leaves(value, self._name)
-            self._refuse(error, "does not fit its annotations")
+            hint = "; a field whose name begins with _ is not stored" * ("field `_" in str(error))
+            self._refuse(f"does not fit its annotations: {error}{hint}")
         if not (self._trust_equality and received == value):
             _check_leaves(value, self._name)
             if fault := difference(value, received, self._name):
@@ -225,8 +231,18 @@ class Codec(Generic[T]):
         try:
             return decoder.decode(encoded)
         except Exception as error:
-            self._refuse(error, "no longer fits what was stored")
+            self._refuse(f"no longer fits what was stored: {self._without_values(error)}")
 
-    def _refuse(self, error: Exception, problem: str) -> NoReturn:
-        reason = str(error).replace("`$", f"`{self._name}")
-        raise InvalidJob(f"{self._name} {problem}: {reason}") from None
+    def _without_values(self, error: Exception) -> str:
+        """This is logged, and a validator's message may quote what it refused."""
+        raised = error.__cause__ if isinstance(error, msgspec.DecodeError) else error
+        if raised is None or isinstance(raised, _Unquoted):
+            return str(error)
+        message = raised.args[0] if raised.args and isinstance(raised.args[0], str) else ""
+        named = [name for name in field_names(self._cls) or () if f"'{name}'" in message]
+        path = re.search(r" - at `\$[^`]*`$", str(error))
+        checked = named[0] if named else "it"
+        return f"checking {checked} raised {type(raised).__name__}{path[0] if path else ''}"
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise InvalidJob(f"{self._name} {problem.replace('`$', f'`{self._name}')}") from None

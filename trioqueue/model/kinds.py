@@ -93,7 +93,7 @@ def job(
     if not isinstance(plugins, Iterable):
         raise ConfigurationError(f"plugins must be a list, such as [{type(plugins).__name__}()]")
     if unique is not None:
-        options |= {"unique_period": unique.period, "unique_running": unique.running or None}
+        options |= {"unique_period": unique.period, "unique_running": unique.running}
 
     def mark(cls: type[T]) -> type[T]:
         fields = fields_of(cls, "@trioqueue.job")

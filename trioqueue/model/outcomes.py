@@ -1,24 +1,18 @@
 """What each way of ending an attempt means for its job. Free of I/O."""
 
 import logging
-import traceback
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
 import attrs
 
-from trioqueue.model.checks import make_storable
 from trioqueue.model.durations import to_seconds
 from trioqueue.model.errors import CancelJob, Snooze, sole_leaf
 from trioqueue.model.job import Job
 from trioqueue.model.retry import RetryPolicy, default_retry
 from trioqueue.model.states import State
-
-logger = logging.getLogger("trioqueue")
-
-MAX_MESSAGE = 2_000
-MAX_TRACEBACK = 12_000
+from trioqueue.model.tracebacks import log_error
 
 
 class Cause(StrEnum):
@@ -70,8 +64,8 @@ def _retry_delay(job: Job[Any], retry: RetryPolicy | None) -> float:
             answer = max((answer - datetime.now(UTC)).total_seconds(), 0)
         if answer is not None:
             return to_seconds(answer, "its answer", ValueError)
-    except BaseException:  # plain code, so never a cancellation
-        logger.exception("the retry function of %s failed; using the default delay", job.kind)
+    except BaseException as error:  # plain code, so never a cancellation
+        log_error(error, "the retry function of %s failed; using the default delay", job.kind)
     return default_retry(job)
 
 
@@ -79,28 +73,13 @@ def log_failure(job: Job[Any], setback: Setback) -> None:
     if setback.cause is not Cause.FAILED:
         return
     discarded = setback.state is State.DISCARDED
-    logger.log(
-        logging.ERROR if discarded else logging.WARNING,
+    log_error(
+        setback.error,
         "job %d (%s) failed on attempt %d of %d; %s",
         job.id,
         job.kind,
         job.attempt,
         job.max_attempts,
         "it is discarded" if discarded else f"it runs again in {setback.delay:.1f} s",
-        exc_info=setback.error,
+        level=logging.ERROR if discarded else logging.WARNING,
     )
-
-
-def describe(error: BaseException) -> tuple[str, str]:
-    """A message and a traceback, of bounded length, that PostgreSQL can store."""
-    summary = traceback.TracebackException.from_exception(error, limit=-100, compact=True)
-    leaf = sole_leaf(error)
-    lines = traceback.format_exception_only(leaf) if leaf is not error else None
-    message = "".join(lines or summary.format_exception_only()).strip()
-    return _shorten(message, MAX_MESSAGE), _shorten("".join(summary.format()), MAX_TRACEBACK)
-
-
-def _shorten(text: str, longest: int) -> str:
-    if len(text) > longest:
-        text = f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
-    return make_storable(text)

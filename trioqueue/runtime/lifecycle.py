@@ -12,6 +12,7 @@ import trio
 
 from trioqueue.model.errors import StartupError, TrioqueueError
 from trioqueue.model.service import InFlight, inside_work
+from trioqueue.model.tracebacks import log_error
 from trioqueue.runtime.deadline import Deadline, Moment, Phase
 from trioqueue.runtime.parts import Part
 from trioqueue.runtime.plan import Plan
@@ -75,7 +76,7 @@ class Lifecycle:
             self.block.cancel()
             self._progress.hurry()
         elif self._progress.has_started or self._progress.begun.is_set():
-            log.error("%s failed", part.name, exc_info=error)
+            log_error(error, "%s failed", part.name)
             self._progress.begun.set()
         else:
             self.error = _as_start_error(part.name, error)

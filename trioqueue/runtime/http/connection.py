@@ -13,6 +13,7 @@ from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.protocol.h11 import H2ProtocolAssumedError
 from hypercorn.trio.worker_context import WorkerContext
 
+from trioqueue.model.tracebacks import log_error
 from trioqueue.model.service import InFlight
 from trioqueue.runtime.http.asgi import ASGIApp, Message, Scope
 from trioqueue.runtime.http.exchange import Exchange, HttpExchange, ToClient, WebSocketExchange
@@ -75,8 +76,8 @@ class Connection:
             with self._whole:
                 async with trio.open_nursery() as self._tasks:
                     await self._converse()
-        except Exception:
-            logger.exception("the HTTP connection from %s failed", self._client[0])
+        except Exception as error:
+            log_error(error, "the HTTP connection from %s failed", self._client[0])
         finally:
             self._wire.close()
 

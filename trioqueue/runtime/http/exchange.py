@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import trio
 
+from trioqueue.model.tracebacks import log_error
 from trioqueue.model.errors import sole_leaf
 from trioqueue.model.service import InFlight
 from trioqueue.runtime.http.asgi import ASGIApp, Message, Scope, call_app
@@ -77,7 +78,7 @@ class Exchange(ABC):
 
     async def _finish(self, error: BaseException | None) -> None:
         if error is not None:
-            logger.error("%s failed", self.in_flight().description, exc_info=error)
+            log_error(error, "%s failed", self.in_flight().description)
             await trio.lowlevel.checkpoint_if_cancelled()
         await self._to_client(None)
 

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import trio
 
+from trioqueue.model.tracebacks import log_error
 from trioqueue.model.errors import StartupError, TrioqueueError, sole_leaf
 from trioqueue.runtime.http.asgi import ASGIApp, Message, call_app
 
 E = TypeVar("E", bound=TrioqueueError)
 
-logger = logging.getLogger("trioqueue")
 
 
 class Lifespan:
@@ -66,10 +66,10 @@ class Lifespan:
     def _go_without(self) -> None:
         """By ASGI's rule, an app that raises instead of answering has no lifespan support."""
         if self._error is not None:
-            logger.log(
-                logging.WARNING if self._listened else logging.DEBUG,
+            log_error(
+                self._error,
                 "the ASGI app raised on the lifespan scope, so it is served without a lifespan",
-                exc_info=self._error,
+                level=logging.WARNING if self._listened else logging.DEBUG,
             )
         self._error = None
 

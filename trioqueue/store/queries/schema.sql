@@ -7,6 +7,10 @@ set plan_cache_mode = force_generic_plan
 -- name: args
 coalesce(args, (select body from {schema}.large_args where job_id = id))
 
+-- name: is_takeable
+-- For a claim's candidates. A row that nobody has ever locked has no `xmax`.
+case when unique_running is null or xmax = 0 then true else {schema}.take_twin(ctid) end
+
 -- name: inspect_database
 -- Reads the catalogue's tables, which, unlike its caches, see what was committed during a lock wait.
 select current_setting('server_version_num')::integer,

@@ -28,8 +28,10 @@ create table {schema}.job (
     interruptions integer not null default 0,
     crashes smallint not null default 0,
     cancel_requested boolean not null default false,
-    -- The first claim gives the key up for good, unless `unique_running`.
+    -- The first claim gives the key up for good, unless `unique_running`. Null if not unique.
     unique_running boolean,
+    -- Duplicates kept it locked when its turn came, so further ones take it for started.
+    passed_over boolean,
     unique_key uuid,
     kind text collate "C" not null,
     queue text collate "C" not null,

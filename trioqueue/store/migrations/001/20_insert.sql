@@ -130,12 +130,14 @@ declare
 begin
     if p_in_window then
         select job_id into v_id from {schema}.unique_window where key = p_key;
-        perform from {schema}.job where id = v_id and started_at is null for key share;
+        perform from {schema}.job
+        where id = v_id and started_at is null and passed_over is null for key share;
     else
         select id into v_id from {schema}.job
-        where unique_key = p_key and state <> 'running' for key share;
+        where unique_key = p_key and state <> 'running' and passed_over is null for key share;
         if not found then
-            select id into v_id from {schema}.job where unique_key = p_key and state = 'running';
+            select id into v_id from {schema}.job
+            where unique_key = p_key and (state = 'running' or passed_over);
         end if;
     end if;
     return v_id;
@@ -145,6 +147,26 @@ end $$;
 create function {schema}.window_key(unique_key text, window_end timestamptz) returns uuid
 language sql immutable parallel safe
 return left(encode(sha256(decode(unique_key, 'hex') || timestamptz_send(window_end)), 'hex'), 32)::uuid;
+
+-- Locks a unique job for a claim, if it can. Duplicates that overlap without a gap would keep it
+-- from starting for ever, so once it is a second late they are turned away from it.
+create function {schema}.take_twin(p_row tid) returns boolean
+language plpgsql as $$
+begin
+    perform from {schema}.job where ctid = p_row for update skip locked;
+    if found then
+        return true;
+    end if;
+    update {schema}.job
+    set passed_over = true, unique_key = case when unique_running then unique_key end
+    where ctid = any(array(
+        select ctid from {schema}.job
+        where ctid = p_row and state = 'available' and passed_over is null
+          and greatest(run_at, created_at) < statement_timestamp() - interval '1 second'
+        for no key update skip locked
+    ));
+    return false;
+end $$;
 
 -- For any jobs. A duplicate's answer is the negated id of its twin. Keys are taken in sorted
 -- order, so that two batches cannot deadlock.

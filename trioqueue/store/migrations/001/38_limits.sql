@@ -282,6 +282,7 @@ begin
     select array_agg(key), array_agg(jobs) into v_keys, v_counts from (
         select key, count(*) as jobs from unnest(v_front) where key is not null group by key
     ) as keys;
+    -- Locked here, so that others take the place of a job that a transaction holds.
     rows := array(
         select address from (
             select * from {schema}.startable(
@@ -289,8 +290,12 @@ begin
             )
             union all
             select * from unnest(v_front) where key is null
-        ) as candidates
-        order by priority, run_at, id limit p_wanted
+            order by priority, run_at, id
+        ) as candidates,
+        lateral (
+            select from {schema}.job where ctid = address and {is_takeable} for update skip locked
+        ) as locked
+        limit p_wanted
     );
     report := jsonb_build_object('held_back', cardinality(rows) < cardinality(v_front));
     if v_first.id is not null then

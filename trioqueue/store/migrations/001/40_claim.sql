@@ -70,7 +70,8 @@ begin
         select ctid, id into v_suspect, v_suspect_id from {schema}.job
         where queue = p_request.queue and state = 'available' and crashes >= 3
           and kind = any(p_request.kinds)
-        order by run_at limit 1
+        -- The oldest one's key may be held up for long.
+        order by case when v_by_key then random() end, run_at limit 1
         for update skip locked;
     end if;
     report := '{}';
@@ -102,6 +103,7 @@ begin
                       to_timestamp(p_request.after_run_at),
                       p_request.after_id
                   )
+                  and {is_takeable}
                 order by priority, run_at, id
                 limit p_wanted - (v_suspect is not null)::integer
                 for update skip locked
@@ -111,6 +113,7 @@ begin
                 select ctid, kind, {schema}.weight({args}, metadata, errors)
                 from {schema}.job
                 where v_by_key and ctid = any(array_remove(v_chosen, v_suspect))
+                  and (state = 'available') is true and {is_takeable}
                 order by priority, run_at, id
                 for update skip locked
             ) as by_key
@@ -164,6 +167,7 @@ declare
     v_rows tid[];
     v_report jsonb;
     v_next_due timestamptz;
+    v_unpromoted boolean;
 begin
     -- Held to the commit, so that nobody writes this claim or this worker off in the meantime.
     perform pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker)),
@@ -180,10 +184,11 @@ begin
         v_rated := num_nonnulls(v_queue.rate, v_queue.key_rate) > 0;
         v_limited := v_rated or v_queue.ordered is true
             or num_nonnulls(v_queue.global_limit, v_queue.key_limit) > 0;
-        v_rows := null; v_report := '{}'; v_next_due := null;
+        v_rows := null; v_report := '{}'; v_next_due := null; v_unpromoted := false;
 
         if v_queue.paused is not true then
             v_next_due := {schema}.promote(v_request.queue);
+            v_unpromoted := (v_next_due <= statement_timestamp()) is true;
             v_request.threads := v_request.threads - v_threads_taken;
             if v_request.kinds = v_request.thread_kinds then
                 v_request.wanted := least(v_request.wanted, v_request.threads);
@@ -245,7 +250,7 @@ begin
         details := v_report || jsonb_build_object(
             'now', date_part('epoch', statement_timestamp()),
             'due_in', date_part('epoch', v_next_due - clock_timestamp()),
-            'limited', v_limited, 'rated', v_rated,
+            'limited', v_limited, 'rated', v_rated, 'unpromoted', v_unpromoted,
             'missed_turn', v_allowed is null and v_queue.paused is not true,
             'never_ahead', v_rated or v_queue.global_limit is not null
         );

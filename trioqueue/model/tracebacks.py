@@ -1,0 +1,45 @@
+"""Describes and logs users' exceptions, even one whose own attributes raise when it is shown."""
+
+import logging
+import traceback
+
+from trioqueue.model.checks import make_storable
+from trioqueue.model.errors import sole_leaf
+
+logger = logging.getLogger("trioqueue")
+
+MAX_MESSAGE = 2_000
+MAX_TRACEBACK = 12_000
+
+
+def log_error(
+    error: BaseException | None, message: str, *args: object, level: int = logging.ERROR
+) -> None:
+    try:
+        logger.log(level, message, *args, exc_info=error, stacklevel=2)
+    except Exception:
+        logger.log(level, f"{message}: %s", *args, _name_only(error), stacklevel=2)
+
+
+def describe(error: BaseException) -> tuple[str, str]:
+    """A message and a traceback, of bounded length, that PostgreSQL can store."""
+    try:
+        summary = traceback.TracebackException.from_exception(error, limit=-100, compact=True)
+        leaf = sole_leaf(error)
+        lines = traceback.format_exception_only(leaf) if leaf is not error else None
+        message = "".join(lines or summary.format_exception_only()).strip()
+        trace = "".join(summary.format())
+    except BaseException:  # plain code, so never a cancellation
+        message = _name_only(error)
+        trace = "".join(traceback.format_tb(error.__traceback__, -100)) + message
+    return _shorten(message, MAX_MESSAGE), _shorten(trace, MAX_TRACEBACK)
+
+
+def _name_only(error: BaseException | None) -> str:
+    return f"{type(error).__name__}, which cannot be shown"
+
+
+def _shorten(text: str, longest: int) -> str:
+    if len(text) > longest:
+        text = f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
+    return make_storable(text)
