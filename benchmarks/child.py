@@ -68,6 +68,9 @@ class Child:
     def start(self) -> None:
         self._pipe.send(None)
 
+    def wait_for_exit(self) -> None:
+        self._process.join(PATIENCE)
+
     def peak_memory_mib(self) -> float:
         """Needs Linux. The portable `ru_maxrss` would include the parent's peak."""
         status = Path(f"/proc/{self._process.pid}/status").read_text()

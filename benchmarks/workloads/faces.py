@@ -1,10 +1,8 @@
 """Single inserts through each face, each with a commit of its own; and the test kit's set-up."""
 
 import statistics
-import tempfile
 import time
 from contextlib import asynccontextmanager, closing
-from pathlib import Path
 
 import trio
 import uvloop
@@ -13,8 +11,6 @@ import trioqueue
 from benchmarks.shape import PLAIN
 from benchmarks.workloads import single_insert
 from trioqueue.bridge.loops import run_blocking
-from trioqueue.store.embedded import start_embedded
-from trioqueue.testing.databases import SERVER_SETTINGS
 
 WARM_UP = 50
 
@@ -138,19 +134,16 @@ async def insert(system, url, parent, name, jobs):
 
 
 def measure_isolation(trial, examples):
-    with tempfile.TemporaryDirectory() as folder:
-        server = start_embedded(Path(folder), settings=SERVER_SETTINGS)
-        try:
-            return {
-                "ms to start and stop, p50": trial.call(isolate, server.url, examples, 0),
-                "ms with one job drained, p50": trial.call(isolate, server.url, examples, 1),
-            }
-        finally:
-            server.release()
+    figures = {}
+    for jobs, name in enumerate(["ms to start and stop, p50", "ms with one job drained, p50"]):
+        with trial.spawn(isolate, examples, jobs) as child:
+            figures[name] = child.receive()
+            child.wait_for_exit()  # at which the kit removes its server
+    return figures
 
 
-async def isolate(system, _, parent, url, examples, jobs):
-    """Each example starts the app on a server like the kit's own, works its jobs and stops."""
+async def isolate(system, url, parent, examples, jobs):
+    """Each example starts the app on the kit's own server, works its jobs and stops."""
     from trioqueue import testing
 
     app, times = trioqueue.App(), []
@@ -161,7 +154,7 @@ async def isolate(system, _, parent, url, examples, jobs):
 
     for _ in range(examples):
         start = time.perf_counter()
-        async with testing.running(app, url):
+        async with testing.running(app):
             for n in range(jobs):
                 await app.insert(system.Noop(n))
                 assert [job.state for job in await testing.drain(app)] == ["completed"]

@@ -123,13 +123,17 @@ class Database:
             if current_loop() is not Loop.NONE:
                 self._loop_threads.append(thread := threading.get_ident())
                 stack.callback(self._loop_threads.remove, thread)
-            try:
-                async with self.borrow() as session:
-                    applied = [] if may is None else await ensure_schema(session, self.sql, may)
-            except psycopg.OperationalError as error:
-                raise DatabaseUnavailable(f"the database failed at start: {error}") from None
+            # The test kit has just set its schema up.
+            applied = [] if self.is_isolated else await self._reach(may)
             self._schema_seen |= may is not None
             yield applied
+
+    async def _reach(self, may: May | None) -> list[int]:
+        try:
+            async with self.borrow() as session:
+                return [] if may is None else await ensure_schema(session, self.sql, may)
+        except psycopg.OperationalError as error:
+            raise DatabaseUnavailable(f"the database failed at start: {error}") from None
 
     def keep_open(self) -> None:
         """For blocking callers, who have no block to hold it open."""

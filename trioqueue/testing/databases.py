@@ -8,7 +8,7 @@ import tempfile
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -16,7 +16,7 @@ import psycopg
 from trioqueue.bridge.loops import Loop, run_blocking
 from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.store.schema import May, ensure_schema
-from trioqueue.store.sessions import OwnSession, open_session
+from trioqueue.store.sessions import OwnSession, close_session, is_alive, open_session
 from trioqueue.store.sql import Sql
 from trioqueue.store.url import embedded_folder, to_conninfo
 
@@ -25,6 +25,10 @@ SERVER_SETTINGS = {"fsync": "off", "max_connections": "300"}
 
 # By process too, so that a fork never takes its parent's.
 _spare: defaultdict[tuple[int, str], list[Sql]] = defaultdict(list)
+# A new connection takes longer than emptying a schema. On another's server, one that stayed open
+# would keep its database from being dropped.
+_own_servers: set[str] = set()
+_warm: dict[tuple[int, str], OwnSession] = {}
 
 
 def database_url() -> str:
@@ -53,6 +57,7 @@ def _embedded_url(kept: Path | None) -> str:
             if kept is None:
                 shutil.rmtree(folder, ignore_errors=True)
 
+    _own_servers.add(server.url)
     return server.url
 
 
@@ -69,9 +74,14 @@ def empty_schema(url: str) -> Iterator[str]:
 
 @contextmanager
 def _connected(url: str) -> Iterator[OwnSession]:
-    session = run_blocking(open_session(to_conninfo(url, _VARIABLE), Loop.NONE))
-    with closing(session.connection):
+    session = _warm.pop((os.getpid(), url), None)
+    if session is None or not is_alive(session):
+        session = run_blocking(open_session(to_conninfo(url, _VARIABLE), Loop.NONE))
+    with ExitStack() as closer:
+        closer.callback(close_session, session)
         yield session
+        if url in _own_servers and _warm.setdefault((os.getpid(), url), session) is session:
+            closer.pop_all()
 
 
 async def _reuse(session: OwnSession, spare: list[Sql]) -> Sql | None:

@@ -90,9 +90,11 @@ class _Drain:
             later = [id for id, _, _, is_later, _ in rows if is_later and scheduled]
             running = {id for id, *_, is_running in rows if is_running}
             self._check_can_work(has_waiting=bool(later or due - running))
-            if due or had_news or not is_idle:
+            if due or not is_idle:
                 quiet_looks = 0
                 await Flag().wait(_PAUSE)
+            elif had_news:
+                quiet_looks = 0
             elif later:
                 quiet_looks = 0
                 await binding.database.run("retry_jobs", [id_array(later), False])

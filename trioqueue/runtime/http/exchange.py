@@ -12,7 +12,7 @@ from trioqueue.model.errors import sole_leaf
 from trioqueue.model.service import InFlight
 from trioqueue.runtime.http.asgi import ASGIApp, Message, Scope, call_app
 
-logger = logging.getLogger("trioqueue")
+
 
 # Hypercorn's end of an exchange. `None` tells it that the app has returned.
 ToClient = Callable[[Message | None], Awaitable[None]]

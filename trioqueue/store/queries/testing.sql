@@ -20,7 +20,10 @@ begin
         where relnamespace = '{schema}'::regnamespace and relkind = 'r' and relname <> 'migration'
     loop
         -- The lock finds a transaction that an earlier test left open.
-        execute format('lock table %1$s in exclusive mode; delete from %1$s', v_table);
+        execute format('lock table %s in exclusive mode', v_table);
+        if pg_relation_size(v_table) > 0 then
+            execute format('delete from %s', v_table);
+        end if;
     end loop;
     perform setval(oid, 1, false) from pg_class
     where relnamespace = '{schema}'::regnamespace and relkind = 'S';

@@ -22,6 +22,9 @@ declare
     v_ids bigint[] := {schema}.running_ids(p_worker);
     v_rows tid[];
 begin
+    if v_ids = '{}' then
+        return;
+    end if;
     v_rows := array(
         select ctid from {schema}.job
         where id = any(v_ids) and worker_id = p_worker and claim = coalesce(p_claim, claim)
