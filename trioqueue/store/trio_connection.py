@@ -25,6 +25,10 @@ T = TypeVar("T")
 
 CLEANUP_SECONDS = 0.5
 
+# libpq reads about 16 kB at a time. Within a long reply, reads that may find nothing cost less
+# than a trip through the scheduler for each.
+_FURTHER_READS = 32
+
 _TRANSACTION_CONTROL = frozenset({"_enter_gen", "_exit_gen", "_commit_gen", "_rollback_gen"})
 
 
@@ -118,6 +122,10 @@ class TrioConnection(psycopg.AsyncConnection[TupleRow]):
             wanted = next(gen)
             while True:
                 wanted = gen.send(await _wait_ready(self.pgconn.socket, wanted))
+                for _ in range(_FURTHER_READS):
+                    if wanted != Wait.R:
+                        break
+                    wanted = gen.send(Ready.R)
         except StopIteration as done:
             result = done.value
             return result
