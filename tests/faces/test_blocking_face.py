@@ -157,3 +157,11 @@ def test_asyncio_tasks_share_a_small_pool_and_cancelled_ones_leak_nothing(make_a
 
     asyncio.run(main())
     asyncio.run(main())
+
+
+def test_an_embedded_servers_address_is_known_while_the_app_is_connected(make_app, tmp_path):
+    app = make_app(f"embedded:{tmp_path}")
+    with pytest.raises(trioqueue.UsageError, match="while the app is connected"):
+        _ = app.conninfo
+    job = app.sync.insert(Work())
+    assert sql(app.conninfo, f"select id from {app.settings.schema}.jobs") == [(job.id,)]

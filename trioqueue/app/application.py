@@ -129,6 +129,11 @@ class App(Router):
         run.run_blocking(make_plan(self), self.shutdown)
 
     @property
+    def conninfo(self) -> str:
+        """A libpq connection string for its database, an embedded one too, with any password."""
+        return self._binding.database.conninfo
+
+    @property
     def serves_http(self) -> bool:
         """Whether running opens a port: for `http=`, `health=True` or a plugin's routes."""
         return self._http is not None or self.settings.health or bool(plugin_routes(self))

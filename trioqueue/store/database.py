@@ -97,6 +97,15 @@ class Database:
         return self._pool is not None
 
     @property
+    def conninfo(self) -> str:
+        if not self._conninfo or (self._folder is not None and not self.is_open):
+            raise UsageError(
+                "the app has no server yet; give it a database, and ask for an embedded one's "
+                "address while the app is connected"
+            )
+        return self._conninfo
+
+    @property
     def is_open_in_a_block(self) -> bool:
         """As opposed to only being kept open after a blocking call."""
         return self._users > (self._kept is not None)

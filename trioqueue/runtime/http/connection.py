@@ -13,8 +13,8 @@ from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.protocol.h11 import H2ProtocolAssumedError
 from hypercorn.trio.worker_context import WorkerContext
 
-from trioqueue.model.tracebacks import log_error
 from trioqueue.model.service import InFlight
+from trioqueue.model.tracebacks import log_error
 from trioqueue.runtime.http.asgi import ASGIApp, Message, Scope
 from trioqueue.runtime.http.exchange import Exchange, HttpExchange, ToClient, WebSocketExchange
 from trioqueue.runtime.http.protocols import Http1, Http2, hypercorn_config

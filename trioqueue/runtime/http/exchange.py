@@ -1,18 +1,15 @@
 """One request or WebSocket: the task that runs the app, and its `receive` and `send`."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
 import trio
 
-from trioqueue.model.tracebacks import log_error
 from trioqueue.model.errors import sole_leaf
 from trioqueue.model.service import InFlight
+from trioqueue.model.tracebacks import log_error
 from trioqueue.runtime.http.asgi import ASGIApp, Message, Scope, call_app
-
-
 
 # Hypercorn's end of an exchange. `None` tells it that the app has returned.
 ToClient = Callable[[Message | None], Awaitable[None]]

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import trio
 
-from trioqueue.model.tracebacks import log_error
 from trioqueue.model.errors import StartupError, TrioqueueError, sole_leaf
+from trioqueue.model.tracebacks import log_error
 from trioqueue.runtime.http.asgi import ASGIApp, Message, call_app
 
 E = TypeVar("E", bound=TrioqueueError)
