@@ -113,11 +113,11 @@ async def test_an_async_handler_is_told_to_await(app, runner):
 
 
 @pytest.mark.parametrize("loop", LOOPS)
-def test_on_any_other_loop_only_waiting_is_refused(app, loop):
+def test_on_any_other_loop_it_works(app, loop):
     async def notebook():
         job = app.sync.insert(Work())
-        with pytest.raises(trioqueue.UsageError, match=r"await app\.jobs\.wait"):
-            app.sync.jobs.wait(job.id, 0.01)
+        app.sync.jobs.cancel(job.id)
+        assert app.sync.jobs.wait(job.id).state == "cancelled"
 
     LOOPS[loop](notebook)
 

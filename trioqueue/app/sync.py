@@ -24,7 +24,7 @@ def is_on_a_loop() -> bool:
 
 
 def blocking(
-    app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]], *, waits: bool = False
+    app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]]
 ) -> Callable[P, T]:
     takes_conn = "conn" in inspect.signature(method).parameters
 
@@ -34,8 +34,8 @@ def blocking(
         if takes_conn and "conn" not in kwargs and (conn := face._default_conn()) is not None:
             kwargs["conn"] = conn
         if kwargs.get("conn") is None:
-            # A loop that the app does not use, such as a notebook's, is only held up briefly.
-            if is_on_a_loop() and (waits or _uses_this_loop(face._app)):
+            # A loop that the app does not use, such as a notebook's, is its caller's to hold up.
+            if is_on_a_loop() and _uses_this_loop(face._app):
                 raise UsageError(
                     "a blocking call would stall the event loop of this thread; use "
                     f"`await {_name_of(method, face._app)}(...)` here, or call it in another thread"
@@ -65,7 +65,7 @@ class SyncJobs:
         self.get = blocking(this, jobs.get)
         self.list = blocking(this, jobs.list)
         self.count = blocking(this, jobs.count)
-        self.wait = blocking(this, jobs.wait, waits=True)
+        self.wait = blocking(this, jobs.wait)
         self.cancel = blocking(this, jobs.cancel)
         self.retry = blocking(this, jobs.retry)
         self.delete = blocking(this, jobs.delete)

@@ -12,7 +12,6 @@ from trioqueue.runtime.http.asgi import ASGIApp, Message, call_app
 E = TypeVar("E", bound=TrioqueueError)
 
 
-
 class Lifespan:
     def __init__(self, app: ASGIApp | None) -> None:
         self.state: dict[str, Any] = {}
