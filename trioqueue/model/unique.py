@@ -52,11 +52,12 @@ def unique_key_function(unique: Unique, kind: str, fields: list[str]) -> Callabl
         check_known(unique.fields, fields, "unique field", ConfigurationError)
     names = sorted(set(fields if unique.fields is None else unique.fields))
     getters = [operator.attrgetter(name) for name in names]
-    prefix = to_json([kind, names])
+    prefixed = hashlib.blake2b(to_json([kind, names]), digest_size=16)
 
     def unique_key(args: Any) -> str:
-        values = to_json([_canonical(get(args)) for get in getters])
-        return hashlib.blake2b(prefix + values, digest_size=16).hexdigest()
+        digest = prefixed.copy()
+        digest.update(to_json([_canonical(get(args)) for get in getters]))
+        return digest.hexdigest()
 
     return unique_key
 

@@ -185,7 +185,8 @@ begin
         with wanted as materialized (
             select v_ids[place] as id, place, kind, queue, priority, max_attempts, tags, metadata,
                    key, run_at, state, args, after, unique_running, window_end,
-                   coalesce({schema}.window_key(unique_key, window_end), unique_key::uuid) as guard
+                   case when window_end is null then unique_key::uuid
+                        else {schema}.window_key(unique_key, window_end) end as guard
             from (
                 select *, (row_number() over ())::integer as place,
                        date_bin({schema}.seconds(unique_period), run_at, 'epoch')
@@ -209,8 +210,8 @@ begin
                    {schema}.keep_args(id, args),
                    case when after is null then state else 'pending' end,
                    case when window_end is null then guard end, unique_running
-            from wanted left join windows on job_id = id
-            where window_end is null or job_id is not null
+            from wanted
+            where window_end is null or id in (select job_id from windows)
             order by guard, id
             on conflict (unique_key) where unique_key is not null do nothing
             returning id
@@ -225,13 +226,15 @@ begin
             from (select id, after from wanted join inserted using (id) where after is not null)
                      as dependant,
                  unnest(after) with ordinality as parent (parent_id, place)
+            returning job_id
         )
-        select array_agg(place) filter (where inserted.id is null),
-               array_agg(guard) filter (where inserted.id is null),
-               array_agg(window_end is not null) filter (where inserted.id is null),
-               v_pending || array_agg(inserted.id) filter (where after is not null)
+        select array_agg(place), array_agg(guard), array_agg(window_end is not null),
+               v_pending || (select array_agg(distinct job_id) from edges)
         into v_places, v_keys, v_in_window, v_pending
-        from wanted left join inserted on inserted.id = wanted.id;
+        from wanted
+        -- The first test spares a batch with no duplicate the second.
+        where (select count(*) from inserted) < p_count
+          and not exists (select from inserted where inserted.id = wanted.id);
 
         v_settled := array_fill(true, array[p_count]);
         for loser in 1..coalesce(cardinality(v_places), 0) loop
