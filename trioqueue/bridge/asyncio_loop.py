@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import contextvars
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -19,10 +18,8 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 # Named outright, since importing trio-asyncio changes what asyncio's policy would make.
-if sys.platform == "win32":
-    _StockLoop = asyncio.ProactorEventLoop
-else:
-    _StockLoop = asyncio.SelectorEventLoop
+# Windows's default loop would not do either: psycopg cannot run on it.
+_StockLoop = asyncio.SelectorEventLoop
 
 
 class Call:
