@@ -6,10 +6,8 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-import trio
-
 from trioqueue.app.face import Face
-from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.loops import is_on_a_loop, run_blocking
 from trioqueue.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,10 +15,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def is_on_a_loop() -> bool:
-    return trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is not None
 
 
 def blocking(

@@ -17,10 +17,6 @@ from trioqueue.model.errors import UsageError
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-# Named outright, since importing trio-asyncio changes what asyncio's policy would make.
-# Windows's default loop would not do either: psycopg cannot run on it.
-_StockLoop = asyncio.SelectorEventLoop
-
 
 class Call:
     """One call in flight. It is the `custom_sleep_data` of the trio task that waits for it."""
@@ -105,7 +101,9 @@ class _Link:
 
     def _run(self, made: concurrent.futures.Future[asyncio.AbstractEventLoop]) -> None:
         try:
-            with asyncio.Runner(loop_factory=_StockLoop) as runner:
+            # Named outright: importing trio-asyncio changes what asyncio's policy would make, and
+            # psycopg cannot run on Windows's default.
+            with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
                 made.set_result(runner.get_loop())
                 while self._owns_loop:
                     # A handler's child task may raise these; whoever awaits it still gets them.

@@ -34,6 +34,11 @@ def current_loop() -> Loop:
     return Loop.TRIO if trio.lowlevel.in_trio_task() else Loop.NONE
 
 
+def is_on_a_loop() -> bool:
+    """Whether this thread is running one, which blocking here would stall."""
+    return trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is not None
+
+
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that waits only through this module and blocking connections."""
     token = _blocking.set(threading.get_ident())

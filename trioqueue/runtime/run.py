@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import trio
 
-from trioqueue.bridge.loops import Loop, current_loop
+from trioqueue.bridge.loops import Loop, current_loop, is_on_a_loop
 from trioqueue.bridge.trio_thread import TrioThread
 from trioqueue.model.errors import TrioqueueError, UsageError
 from trioqueue.runtime.lifecycle import Lifecycle
@@ -52,7 +52,7 @@ async def serve(plan: Plan, shutdown: Shutdown, *, signals: bool) -> ShutdownRes
 
 def run_blocking(plan: Plan, shutdown: Shutdown) -> NoReturn:
     """Serve, then exit the process with the result's code."""
-    if trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is not None:
+    if is_on_a_loop():
         raise UsageError(
             "run_blocking() cannot be called inside an event loop; use `await app.serve()` here"
         )

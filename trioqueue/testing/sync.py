@@ -7,9 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 import trio
 
 from trioqueue.app import App
-from trioqueue.app.sync import is_on_a_loop
 from trioqueue.app.topics import Topic
-from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.loops import is_on_a_loop, run_blocking
 from trioqueue.model.errors import UsageError
 from trioqueue.model.kinds import OMITTED
 from trioqueue.testing import attempts, draining, produced
