@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 
 from benchmarks import roles
+from trioqueue.store.sql import Sql
 
 LOOP = """
 do $$
@@ -21,7 +22,7 @@ begin
     loop
         v_claim := v_claim + 1;
         select array_agg(id), max(run_at), max(id) into v_ids, v_at, v_id
-        from trioqueue.claim_jobs(v_worker, v_claim, jsonb_build_array(jsonb_build_object(
+        from {schema}.claim_jobs(v_worker, v_claim, jsonb_build_array(jsonb_build_object(
             'queue', 'queue0', 'kinds', array['kind0'], 'wanted', 1000, 'free', 100, 'threads', 0,
             'after_priority', 0, 'after_run_at', v_at, 'after_id', v_id
         )), false) where id is not null;
@@ -29,7 +30,7 @@ begin
         exit when v_ids is null;
         -- The other's claim may hold a lock on some, which are then tried again.
         while v_ids <> '{}' loop
-            v_ids := array(select id from trioqueue.save_outcomes(
+            v_ids := array(select id from {schema}.save_outcomes(
                 v_worker, v_ids, array_fill(v_claim, array[cardinality(v_ids)]), null, null
             ));
             commit;
@@ -42,7 +43,7 @@ end $$
 def measure(trial, jobs):
     def work(_):
         with psycopg.connect(trial.url, autocommit=True) as conn:
-            conn.execute(LOOP)
+            conn.execute(Sql("trioqueue").fill(LOOP))
 
     figures = {}
     for connections in 1, 2:

@@ -6,13 +6,15 @@ from contextlib import ExitStack
 
 import psycopg
 
+from trioqueue.store.sql import Sql
+
 CONNECTIONS = 100
 LOOP = (
     "do $$ begin for n in 1..{} loop perform trioqueue.insert_job('noop'); commit; end loop; end $$"
 )
 ANNOUNCE = """
-    create or replace function trioqueue.announce(queue text) returns text
-    language sql return {}
+    create or replace function {schema}.announce(queue text) returns text
+    language sql return
 """
 OTHER_WAYS = {"with no notification": "''", "notifying every time": "pg_notify('c', queue)::text"}
 
@@ -21,7 +23,7 @@ def measure(trial, jobs):
     each = max(jobs // CONNECTIONS, 1)
     figures = {"commits/s": _rate(trial, each)}
     for name, body in OTHER_WAYS.items():
-        trial.execute(ANNOUNCE.format(body))
+        trial.execute(Sql("trioqueue").fill(ANNOUNCE) + body)
         figures[f"commits/s, {name}"] = _rate(trial, each)
     trial.verify(waiting=len(figures) * each * CONNECTIONS)
     return figures

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.apps import sql
+from support.apps import private, sql
 from support.faults import checker, harms
 from support.faults.campaign import draw_faults, run_campaign
 
@@ -23,7 +23,9 @@ def test_every_promise_holds_under_every_fault(tmp_path):
 
 def rewrite(function, old, new):
     def sabotage(url):
-        [(source,)] = sql(url, f"select pg_get_functiondef('trioqueue.{function}'::regproc)")
+        [(source,)] = sql(
+            url, "select pg_get_functiondef(%s::regproc)", [private("trioqueue", function)]
+        )
         assert old in source
         sql(url, source.replace(old, new))
 

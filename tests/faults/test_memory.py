@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support.apps import sql
+from support.apps import private, sql
 from support.processes import script, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
@@ -55,7 +55,7 @@ def load(database_url, schema):
         sql(
             database_url,
             f"""
-            select {schema}.insert_jobs(jsonb_build_array(jsonb_build_object(
+            select {private(schema, "insert_jobs")}(jsonb_build_array(jsonb_build_object(
                 'kind', 'work', 'queue', 'default', 'priority', 0, 'max_attempts', 2,
                 'args',
                 string_agg(format('{{"n":%s,"text":"%s"}}', n, repeat('x', {size})), chr(30))

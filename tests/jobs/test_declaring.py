@@ -129,7 +129,7 @@ async def test_sqlalchemy_urls_work(make_app, database_url):
 async def test_migrate_false_only_checks(make_app):
     with pytest.raises(trioqueue.SchemaError, match="trioqueue migrate"):
         await make_app(migrate=False).serve(signals=False)
-    assert [await make_app(migrate=False).migrate() for _ in range(2)] == [[1], []]
+    assert [await make_app(migrate=False).migrate() for _ in range(2)] == [[1, 2], []]
     async with make_app(migrate=False).connect() as app:
         assert await app.jobs.count() == 0
 
@@ -173,8 +173,8 @@ async def test_ten_processes_migrate_at_once_and_some_are_killed(database_url, s
     finally:
         for worker in workers:
             worker.close()
-    assert sum("applied [1]" in worker.lines for worker in workers) <= 1
-    assert sql(database_url, f"select version from {schema}.migration") == [(1,)]
+    assert sum("applied [1, 2]" in worker.lines for worker in workers) <= 1
+    assert sql(database_url, f"select version from {schema}.migration order by 1") == [(1,), (2,)]
 
 
 async def test_apps_coexist_on_their_own_schemas(make_app, database_url, schema):

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import trioqueue
-from support.apps import Work, at_once, finish, finish_all, kind, reaches, sql, until
+from support.apps import Work, at_once, finish, finish_all, kind, private, reaches, sql, until
 
 
 async def test_listing_filters_and_pages(app):
@@ -318,7 +318,9 @@ async def test_a_job_that_is_inserted_just_after_a_pause_is_not_claimed(make_app
     async with app.running(signals=False):
         for _ in range(300):
             async with app.transaction() as conn:
-                await conn.execute(f"select {app.settings.schema}.set_paused('default', true)")
+                await conn.execute(
+                    f"select {private(app.settings.schema, 'set_paused')}('default', true)"
+                )
                 job = await app.insert(Work(), conn=conn)
             await app.jobs.cancel(job.id)
             await app.queues.resume("default")

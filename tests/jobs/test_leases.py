@@ -7,7 +7,7 @@ from contextlib import suppress
 import psycopg
 import trio
 
-from support.apps import finish_all, sql, until
+from support.apps import finish_all, private, sql, until
 from support.fleet import Task, grouped
 
 
@@ -110,7 +110,7 @@ async def test_a_worker_frozen_in_the_middle_of_a_reply_loses_its_locks(
         request = '[{"queue": "default", "kinds": ["task"], "wanted": 3, "threads": 0, '
         request += '"after_priority": -1, "after_run_at": 0, "after_id": 0}]'
         with suppress(psycopg.OperationalError), psycopg.connect(database_url) as stuck:
-            claim = f"select * from {schema}.claim_jobs({worker}, 1000, %s, false)"
+            claim = f"select * from {private(schema, 'claim_jobs')}({worker}, 1000, %s, false)"
             assert len(stuck.execute(claim, [request]).fetchall()) == 4
             await fleet.start()
             jobs = await finish_all(app, inserted)

@@ -7,6 +7,7 @@ import psycopg
 import trio
 
 import trioqueue
+from trioqueue.store.sql import Sql
 
 PATIENCE = 30
 
@@ -63,3 +64,8 @@ def sql(url, query, params=None):
     with psycopg.connect(url, autocommit=True) as conn:
         cursor = conn.execute(query, params)
         return cursor.fetchall() if cursor.description else None
+
+
+def private(schema, name):
+    """The full name of one of this release's private SQL functions."""
+    return Sql(schema).fill(f"{{schema}}.{name}")

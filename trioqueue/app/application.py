@@ -39,7 +39,9 @@ from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.stack import Stack, as_list
 from trioqueue.runtime import run
 from trioqueue.runtime.shutdown import Shutdown, ShutdownResult
-from trioqueue.store.schema import May, migration_script
+from trioqueue.store.schema import MigrationPolicy
+from trioqueue.store.script import as_script, migration_statements
+from trioqueue.store.sql import latest_version
 
 if TYPE_CHECKING:
     from trioqueue.runtime.http import HttpServer
@@ -111,7 +113,7 @@ class App(Router):
     async def connect(self) -> AsyncIterator[Self]:
         """Insert, publish and inspect only: no handlers run, and signals are untouched."""
         database = self._binding.database
-        async with database.opened(database.may_on_connect):
+        async with database.opened(database.policy_on_connect):
             yield self
 
     @asynccontextmanager
@@ -146,13 +148,24 @@ class App(Router):
         return self._server.address
 
     async def migrate(self) -> list[int]:
-        """Create or upgrade the schema. Returns the versions that this applied."""
-        async with self._binding.database.opened(May.UPGRADE) as applied:
+        """Create or upgrade the schema, and put back any missing function.
+
+        Returns the versions that this applied.
+        """
+        async with self._binding.database.opened(MigrationPolicy.REPAIR) as applied:
             return applied
 
-    def migration_sql(self) -> str:
-        """The SQL that sets up the schema, for those who run their own migrations."""
-        return migration_script(self._binding.database.sql)
+    def migration_statements(self, from_version: int = 0) -> list[str]:
+        """The SQL that sets up the schema, or upgrades it, for those who run their own migrations.
+
+        Commit each statement of an upgrade alone, so that no lock is held across them.
+        """
+        check_int(from_version, "from_version", ConfigurationError, low=0, high=latest_version())
+        return migration_statements(self._binding.database.sql, from_version)
+
+    def migration_sql(self, from_version: int = 0) -> str:
+        """`migration_statements` as one script, with the line `-- statement` before each."""
+        return as_script(self.migration_statements(from_version))
 
     async def diagnose(self, patience: Duration = 60) -> list[Finding]:
         """Check the database, and what may hold jobs up. It needs no `connect()`.

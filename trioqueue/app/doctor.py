@@ -11,7 +11,7 @@ from trioqueue.model.errors import SchemaError, StartupError
 from trioqueue.model.operations import Finding
 from trioqueue.store.database import Database
 from trioqueue.store.listening import delivers
-from trioqueue.store.schema import May, ensure_schema, schema_version
+from trioqueue.store.schema import check_schema, missing_functions, read_state
 from trioqueue.store.sessions import close_session
 
 _MOST_SKEW = 2.0
@@ -34,6 +34,7 @@ async def diagnose(database: Database, patience: float) -> list[Finding]:
             "listen": doctor.listen,
             "clock": doctor.clock,
             "handlers": doctor.handlers,
+            "workers": doctor.workers,
             "vacuum": doctor.vacuum,
         }
         return [Finding(name, *await _verdict(check)) for name, check in checks.items()]
@@ -65,9 +66,11 @@ class _Doctor:
     async def schema(self) -> Verdict:
         sql = self._database.sql
         async with self._database.borrow() as session:
-            await ensure_schema(session, sql, May.CHECK)
+            await check_schema(session, sql)
             self._has_schema = True
-            return True, f'"{sql.schema}" is at version {await schema_version(session, sql)}'
+            if missing := await missing_functions(session, sql):
+                return False, f'"{sql.schema}" lacks {_some(missing)}; run `trioqueue migrate`'
+            return True, f'"{sql.schema}" is at version {(await read_state(session, sql)).version}'
 
     async def listen(self) -> Verdict:
         session = await self._database.open_session(listening=True)
@@ -91,13 +94,19 @@ class _Doctor:
         return False, f"this machine's is {found}, and so is any run_at that it works out; use NTP"
 
     async def handlers(self) -> Verdict:
-        if not self._has_schema:
-            raise SchemaError("cannot be checked without the schema")
+        self._need_schema()
         rows = await self._database.run("unhandled", [_JOBS_CHECKED_PER_QUEUE, 0])
         if not rows:
             return True, "every due job has a live worker"
         listed = _some([f"{kind} in queue {queue}" for queue, kind, _ in rows])
         return False, f"no live worker handles the due jobs of {listed}; start one, or cancel them"
+
+    async def workers(self) -> Verdict:
+        self._need_schema()
+        rows = await self._database.run("worker_problems")
+        if not rows:
+            return True, "none reports a problem"
+        return False, "; ".join(f"{_some(names)}: {problem}" for problem, names in rows)
 
     async def vacuum(self) -> Verdict:
         rows = await self._database.run("old_snapshots", {"seconds": self._patience})
@@ -105,6 +114,10 @@ class _Doctor:
             return True, f"no transaction has been open for over {self._patience:g} s"
         listed = _some([name if age is None else f"{name} for {age:.0f} s" for name, age in rows])
         return False, f"held back by {listed}; the job table grows until that ends"
+
+    def _need_schema(self) -> None:
+        if not self._has_schema:
+            raise SchemaError("cannot be checked without the schema")
 
 
 def _some(items: list[str]) -> str:

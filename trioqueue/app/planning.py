@@ -18,7 +18,7 @@ from trioqueue.plugins.validate import Method
 from trioqueue.runtime.plan import Named, Plan
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.tasks import BackgroundTask
-from trioqueue.store.schema import May
+from trioqueue.store.schema import MigrationPolicy
 
 if TYPE_CHECKING:
     from trioqueue.app import App
@@ -34,7 +34,7 @@ def make_plan(app: "App") -> Plan:
     uses_database = bool(
         settings.database or app._queues or any(map(app._declared, _NEED_A_DATABASE))
     )
-    may = May.UPGRADE if settings.migrate else May.CHECK
+    policy = MigrationPolicy.UPGRADE if settings.migrate else MigrationPolicy.CHECK
 
     def services(is_ready: Callable[[], bool]) -> Sequence[Service]:
         made: list[Service] = []
@@ -52,7 +52,7 @@ def make_plan(app: "App") -> Plan:
         settings=settings,
         lifespans=[Named(m.name, partial(m.function, app)) for m in _once_a_run(app, "lifespan")],
         flushes=[Named(m.name, partial(call_hook, m)) for m in _once_a_run(app, "flush")],
-        database=partial(binding.database.opened, may) if uses_database else None,
+        database=partial(binding.database.opened, policy) if uses_database else None,
         resources=app._declared(Resource),
         tasks=app._declared(BackgroundTask),
         services=services,

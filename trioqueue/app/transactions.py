@@ -10,7 +10,7 @@ from psycopg.rows import TupleRow
 from trioqueue.model.errors import UsageError
 from trioqueue.model.kinds import OMITTED
 from trioqueue.store.database import Database
-from trioqueue.store.sessions import AsyncSession, check_can_commit
+from trioqueue.store.sessions import AsyncSession, check_can_commit, may_take_another
 
 Connection = psycopg.AsyncConnection[TupleRow]
 
@@ -28,14 +28,23 @@ async def connection(database: Database) -> AsyncIterator[Connection]:
 @asynccontextmanager
 async def transaction(database: Database) -> AsyncIterator[Connection]:
     outer, this = _open.get(), {database}
-    async with connection(database) as conn, conn.transaction():
-        _open.set((*outer, this))
-        try:
-            yield conn
-        finally:
-            this.clear()
-            _open.set(outer)
-        check_can_commit(conn)
+    has_begun = False
+    while not has_begun:
+        async with database.borrow() as session:
+            assert isinstance(session, AsyncSession)
+            try:
+                async with session.connection.transaction():
+                    has_begun = True
+                    _open.set((*outer, this))
+                    try:
+                        yield session.connection
+                    finally:
+                        this.clear()
+                        _open.set(outer)
+                    check_can_commit(session.connection)
+            except psycopg.errors.IdleSessionTimeout:
+                if has_begun or not may_take_another(session):
+                    raise
 
 
 def resolve_conn(database: Database, conn: object) -> object:

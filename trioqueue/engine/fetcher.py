@@ -131,7 +131,7 @@ class Fetcher:
             rows = await self._link.run("claim_jobs", params)
         except LinkFailed as failure:
             rows = []
-            if failure.was_sent:
+            if failure.was_sent and not failure.is_permanent:
                 self._handback.give_up()
         if self._host.observers.wants_events:
             await self._recorder.catch_up(row[0] for row in rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 from trioqueue.engine.host import JobHost
 from trioqueue.engine.params import from_params, to_params
@@ -16,7 +17,7 @@ from trioqueue.plugins.stack import merge
 from trioqueue.store.callers import adapt
 from trioqueue.store.direct import call
 from trioqueue.store.runs import Run, by_statement, jobs_in, quickest_insert, with_count
-from trioqueue.store.sessions import Session, own_transaction
+from trioqueue.store.sessions import OwnSession, Session, own_transaction
 
 
 class Inserter:
@@ -38,11 +39,13 @@ class Inserter:
             session = adapt(conn)
             await self._database.check_schema_once(session)
             return await self.insert_prepared(session, prepared)
-        async with self._database.borrow() as session:
-            if prepared.guarded and not session.traits.is_read_committed:
-                async with own_transaction(session):
-                    return await self.insert_prepared(session, prepared)
-            return await self.insert_prepared(session, prepared)
+        return await self._database.use(partial(self._insert_alone, prepared))
+
+    async def _insert_alone(self, prepared: Prepared, session: OwnSession) -> list[Inserted]:
+        if prepared.guarded and not session.traits.is_read_committed:
+            async with own_transaction(session):
+                return await self.insert_prepared(session, prepared)
+        return await self.insert_prepared(session, prepared)
 
     def insert_prepared(self, session: Session, prepared: Prepared) -> Awaitable[list[Inserted]]:
         if prepared.has_plugins:

@@ -16,10 +16,11 @@ from typing import Protocol
 import trio
 
 from trioqueue.engine.handback import CHECK_EVERY, Handback
-from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.model.states import State
+from trioqueue.store.health import Health
 from trioqueue.store.link import Link, LinkFailed
 from trioqueue.store.rows import json_text
+from trioqueue.store.sql import latest_version
 
 logger = logging.getLogger("trioqueue")
 
@@ -52,6 +53,7 @@ class Lease:
         handles: Mapping[str, Sequence[str]],
         schedules: Mapping[str, str],
         handback: Handback,
+        health: Health,
         holder: LeaseHolder,
     ) -> None:
         self.worker = _new_worker_id()
@@ -63,6 +65,8 @@ class Lease:
         self._interval = renewal_interval(seconds)
         self._handles = json_text(handles)
         self._handback = handback
+        self._health = health
+        self._reported: list[str] = []
         self._holder = holder
         self._registered = False
         self._had_cancels = False
@@ -79,7 +83,7 @@ class Lease:
             try:
                 await self._register()
             except LinkFailed as failure:
-                raise DatabaseUnavailable(f"the database failed at start: {failure}") from None
+                raise failure.at_start() from None
             task_status.started()
             while True:
                 await trio.sleep(min(CHECK_EVERY, self._interval / 2))
@@ -90,6 +94,10 @@ class Lease:
     async def _tick(self) -> None:
         if not self._registered:
             await self._register()
+        if (problems := self._health.problems) != self._reported:
+            with suppress(LinkFailed):  # the lease comes first
+                await self._link.run("report_problems", [problems or None, self.worker])
+                self._reported = problems
         # Early rather than late, since a tick seldom falls on the interval.
         if monotonic() - self._renewed_at >= self._interval * 0.85:
             await self._renew()
@@ -98,7 +106,8 @@ class Lease:
     async def _register(self) -> None:
         name = f"{socket.gethostname()}:{os.getpid()}"
         params = [self.worker, name, self._handles, json_text(self.schedules), self._seconds]
-        await self._link.run("register_worker", params)
+        await self._link.run("register_worker", [*params, latest_version()])
+        self._reported = []
         self._registered = self._in_touch = True
         self._renewed_at = monotonic()
 

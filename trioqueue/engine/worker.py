@@ -26,10 +26,10 @@ from trioqueue.engine.scheduler import Scheduler
 from trioqueue.engine.tally import Tally
 from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
-from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.model.job import Job
 from trioqueue.model.service import InFlight
-from trioqueue.store.link import Link, LinkFailed, OutageLog
+from trioqueue.store.health import Health
+from trioqueue.store.link import Link, LinkFailed
 from trioqueue.store.rows import id_array
 
 logger = logging.getLogger("trioqueue")
@@ -38,13 +38,15 @@ logger = logging.getLogger("trioqueue")
 class Worker:
     def __init__(self, host: JobHost, duties: Duties) -> None:
         settings = host.settings
-        link = partial(Link, host.database, log=OutageLog())
+        health = Health()
+        link = partial(Link, host.database, health=health)
         has_room = Wakeup()
         host.worker, host.threads = self, Threads()
         self._host = host
         self._duties = duties
         self._token = trio.lowlevel.current_trio_token()
         self._fetch_link = link("claiming jobs")
+        self._save_link = link("saving results")
         self._listen_link = link("listening", timeout=listener.PING_EVERY, listening=True)
         self._upkeep_link = link("tidying up", timeout=30.0)
         self._ended: list[int] = []
@@ -59,7 +61,7 @@ class Worker:
         handback = Handback(lanes, self._on_loop)
         self._aftermath = Aftermath(host.observers, has_room.set)
         self._recorder = Recorder(
-            link("saving results"),
+            self._save_link,
             self._aftermath,
             retry_of=lambda kind: host.handlers[kind].retry,
             on_saved=self._on_saved,
@@ -81,7 +83,7 @@ class Worker:
             longest_pause=renewal_interval(settings.lease) / 2,
         )
         specs = {periodic.name: periodic.schedule for periodic in duties.schedules}
-        self._lease = Lease(lease_link, settings.lease, handles, specs, handback, self)
+        self._lease = Lease(lease_link, settings.lease, handles, specs, handback, health, self)
         self._scheduler = Scheduler(host, duties.schedules, link("scheduling"), self._lease)
         self._fetcher: Fetcher = Fetcher(
             intakes=[Intake(lane, handles[lane.name], thread_room) for lane in lanes],
@@ -109,7 +111,7 @@ class Worker:
                     await duties.declare(self._fetch_link)
                     await nursery.start(self._scheduler.run)
                 except LinkFailed as failure:
-                    raise DatabaseUnavailable(f"the database failed at start: {failure}") from None
+                    raise failure.at_start() from None
                 nursery.start_soon(self._recorder.run)
                 nursery.start_soon(self._fetcher.run)
                 nursery.start_soon(self._report_ended)
@@ -131,7 +133,8 @@ class Worker:
         return self._executor.is_idle and self._recorder.is_idle and not reporting
 
     def is_ready(self) -> bool:
-        return self._lease.is_healthy
+        can_work = not (self._fetch_link.has_failed or self._save_link.has_failed)
+        return can_work and self._lease.is_healthy
 
     def stop_intake(self) -> None:
         self._fetcher.stop()

@@ -4,10 +4,11 @@ import atexit
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
 
 import psycopg
 import trio
@@ -17,17 +18,20 @@ from trioqueue.model.errors import ConfigurationError, DatabaseUnavailable, Usag
 from trioqueue.model.service import inside_work
 from trioqueue.model.settings import Settings
 from trioqueue.store.pool import Loan, Pool
-from trioqueue.store.schema import May, ensure_schema
+from trioqueue.store.schema import MigrationPolicy, check_schema, ensure_schema
 from trioqueue.store.sessions import (
     OwnSession,
     Params,
     Rows,
     Session,
+    may_take_another,
     open_session,
     run_read_committed,
 )
 from trioqueue.store.sql import Sql
 from trioqueue.store.url import embedded_folder, to_conninfo
+
+T = TypeVar("T")
 
 _EMBEDDED_STOP_SECONDS = 2.0
 
@@ -89,7 +93,9 @@ class Database:
         self._has_shut_down = False
         self._rehearsals = 0
         self.is_isolated = False
-        self.may_on_connect = May.CREATE if settings.migrate else May.CHECK
+        self.policy_on_connect = (
+            MigrationPolicy.CREATE if settings.migrate else MigrationPolicy.CHECK
+        )
         _databases.add(self)
 
     @property
@@ -115,7 +121,7 @@ class Database:
         return threading.get_ident() in self._loop_threads
 
     @asynccontextmanager
-    async def opened(self, may: May | None) -> AsyncIterator[list[int]]:
+    async def opened(self, policy: MigrationPolicy | None) -> AsyncIterator[list[int]]:
         """Yields the versions of the schema that it applied. `None` does not look at it."""
         self._check_not_rehearsing()
         if self._settings.database is None:
@@ -133,14 +139,14 @@ class Database:
                 self._loop_threads.append(thread := threading.get_ident())
                 stack.callback(self._loop_threads.remove, thread)
             # The test kit has just set its schema up.
-            applied = [] if self.is_isolated else await self._reach(may)
-            self._schema_seen |= may is not None
+            applied = [] if self.is_isolated else await self._reach(policy)
+            self._schema_seen |= policy is not None
             yield applied
 
-    async def _reach(self, may: May | None) -> list[int]:
+    async def _reach(self, policy: MigrationPolicy | None) -> list[int]:
         try:
             async with self.borrow() as session:
-                return [] if may is None else await ensure_schema(session, self.sql, may)
+                return [] if policy is None else await ensure_schema(session, self.sql, policy)
         except psycopg.OperationalError as error:
             raise DatabaseUnavailable(f"the database failed at start: {error}") from None
 
@@ -150,7 +156,7 @@ class Database:
             with self._keeping:
                 if self._kept is None:
                     stack = AsyncExitStack()
-                    run_blocking(stack.enter_async_context(self.opened(self.may_on_connect)))
+                    run_blocking(stack.enter_async_context(self.opened(self.policy_on_connect)))
                     self._kept = stack
                     atexit.register(self.stop_keeping_open)
 
@@ -174,8 +180,18 @@ class Database:
 
     async def run(self, query: str, params: Params = None) -> Rows:
         """Run a named query on a pooled connection."""
-        async with self.borrow() as session:
-            return await run_read_committed(session, self.sql[query], params)
+        sql = self.sql[query]
+        return await self.use(lambda session: run_read_committed(session, sql, params))
+
+    async def use(self, action: Callable[[OwnSession], Awaitable[T]]) -> T:
+        """Await `action` on a pooled connection; on another, if the server closed it as idle."""
+        while True:
+            async with self.borrow() as session:
+                try:
+                    return await action(session)
+                except psycopg.errors.IdleSessionTimeout:
+                    if not may_take_another(session):
+                        raise
 
     def borrow(self) -> Loan:
         self._check_not_rehearsing()
@@ -198,7 +214,7 @@ class Database:
     async def check_schema_once(self, session: Session) -> None:
         """For a caller's connection, whose transaction a missing function would abort."""
         if not self._schema_seen:
-            await ensure_schema(session, self.sql, May.CHECK)
+            await check_schema(session, self.sql)
             self._schema_seen = True
 
     def _check_not_rehearsing(self) -> None:

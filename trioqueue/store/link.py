@@ -1,7 +1,5 @@
 """A connection of the engine's own, which reconnects by itself and never waits for ever."""
 
-import logging
-import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -10,27 +8,31 @@ from typing import TypeVar
 import psycopg
 import trio
 
-from trioqueue.model.errors import DatabaseUnavailable
+from trioqueue.model.errors import DatabaseUnavailable, SchemaError, StartupError
 from trioqueue.store.database import Database
+from trioqueue.store.health import REMEDY, Health
 from trioqueue.store.listening import can_listen
 from trioqueue.store.sessions import (
     AsyncSession,
     Params,
     Rows,
     close_session,
+    is_about_to_be_closed,
     is_alive,
+    may_take_another,
     own_transaction,
     run_read_committed,
 )
 
-logger = logging.getLogger("trioqueue")
-
 T = TypeVar("T")
 
-_LOG_EVERY = 30.0
 _LONGEST_TIMEOUT = 120.0
 # A server or a pooler may close a connection that is idle for longer, and that is no outage.
 _IDLE = 2.0
+
+
+# Classes of SQLSTATE that time mends: a connection, a deadlock, resources, a lock, a shutdown, I/O.
+_TRANSIENT_CLASSES = ("08", "25", "40", "53", "55", "57", "58")
 
 
 class LinkFailed(Exception):
@@ -40,32 +42,24 @@ class LinkFailed(Exception):
     was_sent = True
 
     @property
+    def is_permanent(self) -> bool:
+        """Whether the server refused the statement itself, as for a missing function or grant."""
+        return bool(self._sqlstate) and self._sqlstate[:2] not in _TRANSIENT_CLASSES
+
+    @property
     def bad_data(self) -> bool:
         """Whether the server refused the values, so that sending them again is of no use."""
-        sqlstate = getattr(self.__cause__, "sqlstate", None) or ""
-        return isinstance(self.__cause__, psycopg.DataError) or sqlstate[:2] in ("23", "54")
+        return isinstance(self.__cause__, psycopg.DataError) or self._sqlstate[:2] in ("23", "54")
 
+    def at_start(self) -> StartupError:
+        """The error for a run that cannot begin because of this."""
+        if self.is_permanent:
+            return SchemaError(f"the database refuses a statement: {self}; {REMEDY}")
+        return DatabaseUnavailable(f"the database failed at start: {self}")
 
-class OutageLog:
-    """Reports the failures of all of an app's links without flooding the log."""
-
-    def __init__(self) -> None:
-        self._failing: set[str] = set()
-        self._logged_at = -math.inf
-        self._owes_recovery = False
-
-    def failed(self, duty: str, reason: str) -> None:
-        self._failing.add(duty)
-        if time.monotonic() - self._logged_at >= _LOG_EVERY:
-            self._logged_at = time.monotonic()
-            self._owes_recovery = True
-            logger.warning("the database failed while %s; trying again: %s", duty, reason)
-
-    def worked(self, duty: str) -> None:
-        self._failing.discard(duty)
-        if self._owes_recovery and not self._failing:
-            self._owes_recovery = False
-            logger.info("the database works again")
+    @property
+    def _sqlstate(self) -> str:
+        return getattr(self.__cause__, "sqlstate", None) or ""
 
 
 class Link:
@@ -75,7 +69,7 @@ class Link:
         self,
         database: Database,
         duty: str,
-        log: OutageLog,
+        health: Health,
         *,
         timeout: float = 10.0,
         longest_pause: float = 1.0,
@@ -83,14 +77,13 @@ class Link:
     ) -> None:
         self._database = database
         self._duty = duty
-        self._log = log
+        self._health = health
         self._timeout = timeout
         self._longest_pause = longest_pause
         self._listening = listening
         self._session: AsyncSession | None = None
         self._failures = 0
         self._timeouts = 0
-        self._used_at = 0.0
         self._turn = trio.Semaphore(1)
 
     @property
@@ -111,10 +104,10 @@ class Link:
     async def run(self, query: str, params: Params = None) -> Rows:
         """Run a named query. Raises `LinkFailed`."""
         sql = self._database.sql[query]
-        return await self._use(lambda session: run_read_committed(session, sql, params))
+        return await self._use(query, lambda session: run_read_committed(session, sql, params))
 
     async def can_listen(self) -> bool:
-        return await self._use(partial(can_listen, self._database))
+        return await self._use("probe", partial(can_listen, self._database))
 
     async def transact(self, body: Callable[[AsyncSession], Awaitable[T]]) -> T:
         """Await `body` in a transaction. Raises `LinkFailed` for errors of the database."""
@@ -123,51 +116,56 @@ class Link:
             async with own_transaction(session):
                 return await body(session)
 
-        return await self._use(in_transaction)
+        return await self._use("transaction", in_transaction)
 
-    async def _use(self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
+    async def _use(self, query: str, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         try:
             self._turn.acquire_nowait()  # saves a trip through the scheduler
         except trio.WouldBlock:
             await self._turn.acquire()
         try:
-            self._drop_if_closed_while_idle()
-            return await self._try(action)
+            return await self._try(query, action)
         finally:
-            self._used_at = time.monotonic()
+            if self._session is not None:
+                self._session.idle_since = time.monotonic()
             self._turn.release()
 
-    def _drop_if_closed_while_idle(self) -> None:
-        # A new connection would not be listening.
-        was_idle = not self._listening and time.monotonic() - self._used_at > _IDLE
-        if was_idle and self._session is not None and not is_alive(self._session):
-            self.close()
-
-    async def _try(self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
+    async def _try(self, query: str, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         if self._failures > 1:
             await trio.sleep(min(0.01 * 2 ** min(self._failures, 10), self._longest_pause))
         # Doubles, so that a database that is only slow is not given up on again and again.
         timeout = min(self._timeout * 2**self._timeouts, _LONGEST_TIMEOUT)
         try:
             with trio.move_on_after(timeout):
-                answer = await action(self._session or await self._connect())
-                if self._failures:
-                    self._failures = self._timeouts = 0
-                    self._log.worked(self._duty)
+                answer = await self._call(action)
+                self._failures = self._timeouts = 0
+                self._health.worked(self._duty, query)
                 return answer
         except (psycopg.Error, DatabaseUnavailable) as error:
-            # Only the first line: the rest may quote a job's data.
-            raise self._fail(str(error).partition("\n")[0]) from error
+            raise self._fail(query, error) from error
         if self._session is not None:
             self._timeouts = min(self._timeouts + 1, 10)
-        raise self._fail(f"no answer within {timeout:g} s")
+        raise self._fail(query, TimeoutError(f"no answer within {timeout:g} s"))
+
+    async def _call(self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
+        # A listener's connection is kept to the end, since a new one would not be listening.
+        if self._session is not None and not self._listening and _has_gone_idle(self._session):
+            self.close()
+        session = self._session or await self._connect()
+        try:
+            return await action(session)
+        except psycopg.errors.IdleSessionTimeout:
+            if self._listening or not may_take_another(session):
+                raise
+        self.close()
+        return await action(await self._connect())
 
     async def notifications(self, timeout: float) -> list[str]:
         assert self._session is not None
         try:
             return await self._session.notifications(timeout)
         except psycopg.Error as error:
-            raise self._fail(str(error).partition("\n")[0]) from error
+            raise self._fail("listen", error) from error
 
     async def _connect(self) -> AsyncSession:
         session = await self._database.open_session(listening=self._listening)
@@ -175,10 +173,20 @@ class Link:
         self._session = session
         return session
 
-    def _fail(self, reason: str) -> LinkFailed:
-        failure = LinkFailed(reason)
-        failure.was_sent = self._session is not None
-        self.close()
+    def _fail(self, query: str, error: Exception) -> LinkFailed:
+        # Only the first line: the rest may quote a job's data.
+        failure = LinkFailed(str(error).partition("\n")[0])
+        failure.__cause__, failure.was_sent = error, self._session is not None
         self._failures += 1
-        self._log.failed(self._duty, reason)
+        if failure.is_permanent:
+            self._health.refused(self._duty, query, str(failure))
+        else:
+            self.close()
+            self._health.failed(self._duty, str(failure))
         return failure
+
+
+def _has_gone_idle(session: AsyncSession) -> bool:
+    if session.connection.closed or is_about_to_be_closed(session):
+        return True
+    return time.monotonic() - (session.idle_since or 0) > _IDLE and not is_alive(session)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from time import monotonic
 
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
@@ -9,7 +10,13 @@ from psycopg.rows import tuple_row
 from trioqueue.bridge.loops import Loop, current_loop
 from trioqueue.bridge.permits import Permits
 from trioqueue.model.errors import PoolTimeout
-from trioqueue.store.sessions import OwnSession, close_session, is_alive, open_session
+from trioqueue.store.sessions import (
+    OwnSession,
+    close_session,
+    is_about_to_be_closed,
+    is_alive,
+    open_session,
+)
 
 # What a forked child inherited. It belongs to the parent, so it is neither used nor closed.
 _inherited: list[object] = []
@@ -81,6 +88,7 @@ class Pool:
             if self._closed or not _is_reusable(session):
                 close_session(session)
             else:
+                session.idle_since = monotonic()
                 self._idle[loop].append(session)
         self._permits.give()
 
@@ -88,7 +96,7 @@ class Pool:
         with self._lock:
             while self._idle[loop]:
                 session = self._idle[loop].pop()
-                if is_alive(session):
+                if not is_about_to_be_closed(session) and is_alive(session):
                     return session
                 close_session(session)
             # Make room: the idle connections of other loops count towards the limit.

@@ -3,8 +3,10 @@
 A blocking session never suspends, so `run_blocking` can drive whatever awaits it.
 """
 
+import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, aclosing, asynccontextmanager
+from time import monotonic
 from typing import Any, Protocol
 
 import attrs
@@ -37,6 +39,8 @@ class Traits:
     is_read_committed: bool = False
     # Whether no pooler stands in between, so that what a session holds outlives a transaction.
     is_direct: bool = False
+    # After how many idle seconds the server closes it.
+    idle_timeout: float = math.inf
     prepared: set[bytes] = attrs.Factory(set)
 
 
@@ -47,6 +51,7 @@ class AsyncSession:
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         self.connection = connection
         self.traits = _UNKNOWN
+        self.idle_since: float | None = None
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         # A cursor of our own, because the caller's factories may be anything.
@@ -75,6 +80,7 @@ class BlockingSession:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
         self.traits = _UNKNOWN
+        self.idle_since: float | None = None
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         cursor = psycopg.Cursor(self.connection, row_factory=tuple_row)
@@ -141,13 +147,16 @@ async def _set_up(session: OwnSession) -> None:
     if isinstance(session, AsyncSession):
         await session.connection.set_autocommit(True)
     session.connection.prepare_threshold = None
-    [(isolation, pid, keepalives_idle)] = await session.execute(
+    [(isolation, pid, keepalives_idle, idle_timeout)] = await session.execute(
         "select current_setting('default_transaction_isolation'), pg_backend_pid(), "
-        "current_setting('tcp_keepalives_idle')"
+        "current_setting('tcp_keepalives_idle'), "
+        "date_part('epoch', current_setting('idle_session_timeout', true)::interval)"
     )
     # A pooler makes up the process id that it announces.
     session.traits = Traits(
-        isolation == "read committed", pid == session.connection.info.backend_pid
+        isolation == "read committed",
+        pid == session.connection.info.backend_pid,
+        idle_timeout or math.inf,
     )
     # It reads 0 on a Unix socket.
     if session.traits.is_direct and keepalives_idle != "0":
@@ -192,6 +201,20 @@ def is_alive(session: OwnSession) -> bool:
     except psycopg.OperationalError:
         return False
     return True
+
+
+def is_about_to_be_closed(session: OwnSession) -> bool:
+    """Whether a statement that is sent now might cross with the server's closing it as idle."""
+    since = session.idle_since
+    return since is not None and monotonic() - since > session.traits.idle_timeout * 0.8
+
+
+def may_take_another(session: OwnSession) -> bool:
+    """After `IdleSessionTimeout`, which says that the statement was never run.
+
+    A connection that is new gets no second try: the next would fare no better.
+    """
+    return session.connection.closed and session.idle_since is not None
 
 
 def close_session(session: OwnSession) -> None:

@@ -15,7 +15,7 @@ import psycopg
 
 from trioqueue.bridge.loops import Loop, run_blocking
 from trioqueue.model.errors import DatabaseUnavailable
-from trioqueue.store.schema import May, ensure_schema
+from trioqueue.store.schema import MigrationPolicy, ensure_schema
 from trioqueue.store.sessions import OwnSession, close_session, is_alive, open_session
 from trioqueue.store.sql import Sql
 from trioqueue.store.url import embedded_folder, to_conninfo
@@ -96,7 +96,7 @@ async def _reuse(session: OwnSession, spare: list[Sql]) -> Sql | None:
 async def _create(session: OwnSession, url: str) -> Sql:
     sql = Sql(f"trioqueue_test_{uuid.uuid4().hex[:16]}")
     atexit.register(_drop, url, sql, os.getpid())
-    await ensure_schema(session, sql, May.CREATE)
+    await ensure_schema(session, sql, MigrationPolicy.CREATE)
     await session.execute(sql["record_publishes"])
     return sql
 

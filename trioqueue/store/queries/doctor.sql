@@ -31,3 +31,8 @@ notify {channel}_probe
 
 -- name: unlisten_probe
 unlisten {channel}_probe
+
+-- name: worker_problems
+select problem, array_agg(name order by name) from {schema}.worker, unnest(problems) as problem
+where not lost
+group by problem order by problem limit 10

@@ -30,9 +30,12 @@ select queue, state::text, date_part('epoch', coalesce(started_at, finished_at))
 from {schema}.finished_job where id = any(%s::bigint[])
 
 -- name: register_worker
-insert into {schema}.worker (id, name, handles, schedules, lease)
-values (%s, %s, %s::jsonb, %s::jsonb, {schema}.seconds(%s))
+insert into {schema}.worker (id, name, handles, schedules, lease, schema_version)
+values (%s, %s, %s::jsonb, %s::jsonb, {schema}.seconds(%s), %s)
 on conflict do nothing
+
+-- name: report_problems
+update {schema}.worker set problems = %s::text[] where id = %s
 
 -- name: renew
 select * from {schema}.renew(%s, %s)

@@ -53,7 +53,7 @@ language sql stable as $$
            unnest(string_to_array(args, chr(30))), unnest(keys),
            unnest(string_to_array(unique_keys, ',', ''))
     from (
-        select *, {schema}.due_at(run_at, delay),
+        select *, {schema}.due_at(run_at, delay) as due_at,
                {schema}.waiting_state({schema}.due_at(run_at, delay)) as state
         from jsonb_populate_recordset(null::{schema}.run, p_runs)
         offset 0  -- once for each run, not for each job
@@ -278,4 +278,13 @@ begin
         v_deliveries := v_deliveries + 1;
     end loop;
     return json_build_array(v_deliveries, v_ids);
+end $$;
+
+-- For the checks of `insert_job`.
+create function {schema}.refuse_unless(p_ok boolean, p_message text) returns void
+language plpgsql as $$
+begin
+    if p_ok is not true then
+        raise invalid_parameter_value using message = 'insert_job: ' || p_message;
+    end if;
 end $$;

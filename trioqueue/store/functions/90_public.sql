@@ -1,13 +1,14 @@
--- The public way in for plain SQL. It makes the checks that the Python producers make.
+-- The two names that users' own SQL relies on. They get no suffix, and are replaced in place, which
+-- keeps their grants and whatever depends on them.
 
-create function {schema}.refuse_unless(p_ok boolean, p_message text) returns void
-language plpgsql as $$
-begin
-    if p_ok is not true then
-        raise invalid_parameter_value using message = 'insert_job: ' || p_message;
-    end if;
-end $$;
+create view {schema}.jobs as
+    select id, kind, queue, state::text, attempt, max_attempts, crashes, interruptions, priority,
+           key, coalesce(tags, '{}') as tags, args::jsonb,
+           coalesce(metadata, '{}')::jsonb as metadata, coalesce(errors, '[]') as errors,
+           result::jsonb, created_at, run_at, started_at, finished_at, message_id
+    from {schema}.any_job;
 
+-- It makes the checks that the Python producers make.
 create function {schema}.insert_job(
     kind text,
     args jsonb default '{}',

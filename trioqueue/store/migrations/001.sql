@@ -1,4 +1,4 @@
--- Everything here is private, except the view `jobs` and the function `insert_job`.
+-- Released: what this makes must never change. Everything here is private.
 
 create table {schema}.migration (
     version integer primary key,
@@ -206,9 +206,6 @@ create table {schema}.worker (
     lost boolean not null default false
 ) with (fillfactor = 20);
 
-create view {schema}.live_worker as
-    select * from {schema}.worker where not lost and renewed_at + lease > statement_timestamp();
-
 -- What workers report of their work, at several resolutions. Each is a ring, so nothing prunes it.
 create table {schema}.activity (
     seconds integer,
@@ -225,37 +222,3 @@ create table {schema}.activity (
 -- Until this Unix time, somebody waits to hear of finished jobs. A sequence, because reading
 -- one ignores snapshots and setting one takes no lock.
 create sequence {schema}.awaited_until;
-
-create function {schema}.lock_key(name text) returns bigint
-language sql immutable parallel safe
-return hashtextextended('{schema}:' || name, 0);
-
-create function {schema}.seconds(amount float8) returns interval
-language sql immutable parallel safe
-return amount * interval '1 second';
-
--- A due job counts as available even before a claim has promoted it.
-create function {schema}.shown_state(state {schema}.state, run_at timestamptz)
-returns {schema}.state
-language sql stable parallel safe
-return case when state in ('scheduled', 'retryable') and run_at <= statement_timestamp()
-            then 'available' else state end;
-
-create view {schema}.any_job as
-    select id, kind, queue, {schema}.shown_state(state, run_at) as state,
-           {args} as args, null::text as result, attempt, max_attempts, crashes, interruptions,
-           priority, key, tags, metadata, errors, created_at, run_at, started_at,
-           null::timestamptz as finished_at, message_id
-    from {schema}.job
-    union all
-    select id, kind, queue, state, {args}, result, attempt, max_attempts, crashes, interruptions,
-           priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at,
-           message_id
-    from {schema}.finished_job;
-
-create view {schema}.jobs as
-    select id, kind, queue, state::text, attempt, max_attempts, crashes, interruptions, priority,
-           key, coalesce(tags, '{}') as tags, args::jsonb,
-           coalesce(metadata, '{}')::jsonb as metadata, coalesce(errors, '[]') as errors,
-           result::jsonb, created_at, run_at, started_at, finished_at, message_id
-    from {schema}.any_job;
