@@ -10,7 +10,7 @@ from psycopg.rows import TupleRow
 from trioqueue.model.errors import UsageError
 from trioqueue.model.kinds import OMITTED
 from trioqueue.store.database import Database
-from trioqueue.store.sessions import AsyncSession, check_can_commit, may_take_another
+from trioqueue.store.sessions import AsyncSession, check_can_commit, was_closed_as_idle
 
 Connection = psycopg.AsyncConnection[TupleRow]
 
@@ -42,8 +42,8 @@ async def transaction(database: Database) -> AsyncIterator[Connection]:
                         this.clear()
                         _open.set(outer)
                     check_can_commit(session.connection)
-            except psycopg.errors.IdleSessionTimeout:
-                if has_begun or not may_take_another(session):
+            except psycopg.OperationalError as error:
+                if has_begun or not was_closed_as_idle(session, error):
                     raise
 
 

@@ -24,9 +24,9 @@ from trioqueue.store.sessions import (
     Params,
     Rows,
     Session,
-    may_take_another,
     open_session,
     run_read_committed,
+    was_closed_as_idle,
 )
 from trioqueue.store.sql import Sql
 from trioqueue.store.url import embedded_folder, to_conninfo
@@ -189,8 +189,8 @@ class Database:
             async with self.borrow() as session:
                 try:
                     return await action(session)
-                except psycopg.errors.IdleSessionTimeout:
-                    if not may_take_another(session):
+                except psycopg.OperationalError as error:
+                    if not was_closed_as_idle(session, error):
                         raise
 
     def borrow(self) -> Loan:

@@ -19,9 +19,9 @@ from trioqueue.store.sessions import (
     close_session,
     is_about_to_be_closed,
     is_alive,
-    may_take_another,
     own_transaction,
     run_read_committed,
+    was_closed_as_idle,
 )
 
 T = TypeVar("T")
@@ -154,8 +154,8 @@ class Link:
         session = self._session or await self._connect()
         try:
             return await action(session)
-        except psycopg.errors.IdleSessionTimeout:
-            if self._listening or not may_take_another(session):
+        except psycopg.OperationalError as error:
+            if self._listening or not was_closed_as_idle(session, error):
                 raise
         self.close()
         return await action(await self._connect())

@@ -5,12 +5,19 @@ A blocking session never suspends, so `run_blocking` can drive whatever awaits i
 
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, aclosing, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    aclosing,
+    asynccontextmanager,
+    suppress,
+)
 from time import monotonic
 from typing import Any, Protocol
 
 import attrs
 import psycopg
+from psycopg.errors import IdleSessionTimeout, error_from_result
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
@@ -209,12 +216,19 @@ def is_about_to_be_closed(session: OwnSession) -> bool:
     return since is not None and monotonic() - since > session.traits.idle_timeout * 0.8
 
 
-def may_take_another(session: OwnSession) -> bool:
-    """After `IdleSessionTimeout`, which says that the statement was never run.
+def was_closed_as_idle(session: OwnSession, error: psycopg.Error) -> bool:
+    """Whether the server says so, which means that it never ran the statement that failed.
 
-    A connection that is new gets no second try: the next would fare no better.
+    False for a connection that is new: the next would fare no better.
     """
-    return session.connection.closed and session.idle_since is not None
+    if not session.connection.closed or session.idle_since is None:
+        return False
+    sqlstate = error.sqlstate
+    # If the end of the stream came with the server's last words, they are still unread.
+    with suppress(psycopg.Error):
+        if sqlstate is None and (last_words := session.connection.pgconn.get_result()):
+            sqlstate = error_from_result(last_words).sqlstate
+    return sqlstate == IdleSessionTimeout.sqlstate
 
 
 def close_session(session: OwnSession) -> None:
