@@ -165,29 +165,6 @@ def test_a_supervisor_that_is_stopped_while_its_children_import_exits_cleanly(ru
     assert running_in(tmp_path) == []
 
 
-@pytest.mark.parametrize("leaves_file_open", [False, True])
-def test_the_last_collection_is_skipped_only_if_no_finaliser_needs_it(
-    start, tmp_path, leaves_file_open
-):
-    process = start(
-        f"""
-        import atexit, gc
-        atexit.register(lambda: say("skipped", gc.get_freeze_count() > frozen_at_start))
-        frozen_at_start = gc.get_freeze_count()
-        if {leaves_file_open}:
-            forgotten = open("forgotten", "w")
-            forgotten.write("kept")
-        app = trioqueue.App()
-        app.shutdown.begin()
-        app.run_blocking()
-        """
-    )
-    assert process.wait() == 0
-    assert process.lines == [f"skipped {not leaves_file_open}"]
-    if leaves_file_open:
-        assert (tmp_path / "forgotten").read_text() == "kept"
-
-
 def test_sigterm_during_the_import_is_not_lost_on_a_containers_first_process(reaped, tmp_path):
     as_first = ["unshare", "--pid", "--kill-child"]
     if not shutil.which("unshare") or subprocess.run([*as_first, "true"]).returncode:

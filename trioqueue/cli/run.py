@@ -16,7 +16,6 @@ from trioqueue.cli.children import Parent
 from trioqueue.cli.loading import load_app
 from trioqueue.cli.supervisor import Supervisor
 from trioqueue.model.errors import TrioqueueError
-from trioqueue.runtime.teardown import hasten_exit
 
 _LOG_FORMAT = "%(asctime)s [%(process)d] %(levelname)s %(name)s: %(message)s"
 
@@ -52,7 +51,6 @@ def command(
         # A container's first process is not sent signals that it has no handler for, so one that
         # came while the app was being imported would be lost.
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
-    hasten_exit()
     prepare = partial(_prepare, target, only, listen, adopt)
     if parent is not None:
         sys.exit(_serve_for(Parent(parent), prepare))

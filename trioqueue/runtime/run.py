@@ -16,7 +16,6 @@ from trioqueue.runtime.lifecycle import Lifecycle
 from trioqueue.runtime.plan import Plan
 from trioqueue.runtime.shutdown import Progress, Shutdown, ShutdownResult
 from trioqueue.runtime.signals import handle_signals, own_signals
-from trioqueue.runtime.teardown import hasten_exit
 
 # How long an asyncio host waits for the trio thread to end, once the result is known.
 _THREAD_SECONDS = 0.25
@@ -60,7 +59,6 @@ def run_blocking(plan: Plan, shutdown: Shutdown) -> NoReturn:
         result = trio.run(partial(serve, plan, shutdown, signals=True))
     except TrioqueueError as error:
         sys.exit(f"trioqueue: {error}")
-    hasten_exit()
     sys.exit(result.code)
 
 
