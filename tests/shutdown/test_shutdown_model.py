@@ -155,6 +155,7 @@ def make_plan(scenario, trace):
         return [partial(function, what, n, *item) for n, item in enumerate(drawn)]
 
     return Plan(
+        app=object(),
         settings=scenario.settings,
         lifespans=[Named("lifespan", f) for f in numbered(held, "lifespan", scenario.lifespans)],
         flushes=[Named("flush", f) for f in numbered(trace.do, "flush", zip(scenario.flushes))],

@@ -27,6 +27,7 @@ from trioqueue.app.sync import SyncApp
 from trioqueue.app.workers import Workers
 from trioqueue.engine.observers import EventStream
 from trioqueue.model.checks import check_int
+from trioqueue.model.current import using_app
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.kinds import OMITTED, check_retry
@@ -114,7 +115,8 @@ class App(Router):
         """Insert, publish and inspect only: no handlers run, and signals are untouched."""
         database = self._binding.database
         async with database.opened(database.policy_on_connect):
-            yield self
+            with using_app(self):
+                yield self
 
     @asynccontextmanager
     async def running(self, signals: bool = True) -> AsyncIterator[Self]:

@@ -49,6 +49,7 @@ def make_plan(app: "App") -> Plan:
         return made
 
     return Plan(
+        app=app,
         settings=settings,
         lifespans=[Named(m.name, partial(m.function, app)) for m in _once_a_run(app, "lifespan")],
         flushes=[Named(m.name, partial(call_hook, m)) for m in _once_a_run(app, "flush")],

@@ -117,7 +117,7 @@ class Router:
         self, factory: Callable[[], Manager[T]], *, runner: Runner | None = None
     ) -> Resource[T]:
         """Register a client that opens before any handler runs, and closes after the last."""
-        resource = Resource(factory, runner)
+        resource = Resource(factory, runner, self._apps)
         self._declare([resource])
         return resource
 

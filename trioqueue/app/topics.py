@@ -2,6 +2,7 @@
 
 import logging
 import math
+import weakref
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
@@ -17,6 +18,7 @@ from trioqueue.app.declarations import (
 from trioqueue.app.sync import blocking
 from trioqueue.model.checks import check_int, check_name
 from trioqueue.model.codec import Codec
+from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.durations import Duration
 from trioqueue.model.errors import ConfigurationError, InvalidJob, UsageError
 from trioqueue.model.job import Job
@@ -65,17 +67,28 @@ class Topic(Generic[T]):
             key=key_function(key, fields_of(cls, "a topic")),
             is_topic=True,
         )
-        self._warned_at = -math.inf
+        self._warned_at: weakref.WeakKeyDictionary[App, float] = weakref.WeakKeyDictionary()
 
     def __repr__(self) -> str:
         return f"<Topic {self.name} of {self.type.__name__}>"
 
     @property
     def app(self) -> "App":
-        """The app that includes it. Of several, the latest that is connected."""
+        """The app that includes it. Of several, the one that the caller works for.
+
+        Outside them all, it is the only one that is connected, or with none connected the latest.
+        """
         if not (apps := self._router._apps()):
             raise UsageError(f"topic {self.name} belongs to no app yet; call app.include(router)")
-        return max(reversed(apps), key=lambda app: app._binding.database.is_open)
+        if len(apps) == 1:
+            return apps[0]
+        for app in current_apps():
+            if app in apps:
+                return app
+        active = [app for app in apps if app._binding.database.is_open or app.shutdown._is_running]
+        if len(active) > 1:
+            raise no_telling(f"topic {self.name}", len(active))
+        return (active or apps)[-1]
 
     def subscribe(
         self,
@@ -135,7 +148,8 @@ class Topic(Generic[T]):
         **options: Unpack[PublishOptions],
     ) -> list[Published]:
         """Publish all or none. Wrap one in `Publish` to give it options of its own."""
-        binding = self.app._binding
+        app = self.app
+        binding = app._binding
         conn = transactions.resolve_conn(binding.database, conn)
         items: Iterable[object] = (self._checked(message, options) for message in messages)
         if isinstance(messages, list | tuple):
@@ -146,7 +160,7 @@ class Topic(Generic[T]):
             for answer in answers
         ]
         if published and not (published[0].deliveries or published[0].skipped):
-            self._warn_of_no_subscription()
+            self._warn_of_no_subscription(app)
         return published
 
     async def subscriptions(self) -> list[SubscriptionInfo]:
@@ -178,9 +192,9 @@ class Topic(Generic[T]):
             return Insert(data, **options)
         return data
 
-    def _warn_of_no_subscription(self) -> None:
-        if monotonic() - self._warned_at >= _WARN_EVERY:
-            self._warned_at = monotonic()
+    def _warn_of_no_subscription(self, app: "App") -> None:
+        if monotonic() - self._warned_at.get(app, -math.inf) >= _WARN_EVERY:
+            self._warned_at[app] = monotonic()
             logger.warning("topic %s has no subscription, so its messages reach nobody", self.name)
 
 

@@ -18,7 +18,7 @@ from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.job import Job
 from trioqueue.model.outcomes import INTERRUPTED, Setback, setback_for
-from trioqueue.model.service import CLEAN_CONTEXT, InFlight
+from trioqueue.model.service import InFlight, clean_context
 from trioqueue.model.states import State
 from trioqueue.plugins.work import holds_cancellation
 
@@ -51,6 +51,7 @@ class Executor:
         thread_room: ThreadRoom,
         max_result_bytes: int,
     ) -> None:
+        self._context = clean_context()
         self._threads = threads
         self._thread_room = thread_room
         self._lanes = lanes
@@ -202,7 +203,7 @@ class Executor:
             if not buffer:
                 await lane.parked.park()
             # A task's context is read each time that it is scheduled.
-            task.context = CLEAN_CONTEXT.copy()
+            task.context = self._context.copy()
             await trio.lowlevel.cancel_shielded_checkpoint()
             try:
                 job = buffer.popleft()

@@ -16,7 +16,7 @@ from trioqueue.engine.inserter import Inserter
 from trioqueue.engine.lease import Lease
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.schedules import PeriodicJob, latest_tick
-from trioqueue.model.service import CLEAN_CONTEXT
+from trioqueue.model.service import clean_context
 from trioqueue.model.tracebacks import log_error
 from trioqueue.plugins.stack import call_hook
 from trioqueue.plugins.work import holds_cancellation
@@ -67,7 +67,7 @@ class Scheduler:
             for periodic in self._schedules.values():
                 await self._declare(periodic, now)
             task_status.started()
-            trio.lowlevel.current_task().context = CLEAN_CONTEXT.copy()
+            trio.lowlevel.current_task().context = clean_context()
             await trio.lowlevel.checkpoint()
             with self._scope:
                 while True:

@@ -6,12 +6,26 @@ from typing import Protocol
 import attrs
 import trio
 
+from trioqueue.model.current import current_apps, dedicate_to
+
 # True in work that shutdown waits for, which therefore must not wait for shutdown.
 inside_work: ContextVar[bool] = ContextVar("trioqueue.inside_work", default=False)
 
-# Jobs and ticks run in copies of this, and so know nothing of the program's context variables.
-CLEAN_CONTEXT = Context()
-CLEAN_CONTEXT.run(inside_work.set, True)
+
+def begin_work(app: object) -> None:
+    """Mark this context, and so all that is started from it, as the work of `app`'s run."""
+    inside_work.set(True)
+    dedicate_to(app)
+
+
+def clean_context() -> Context:
+    """One that knows the caller's run, and nothing of the program's context variables.
+
+    Jobs and ticks run in copies of it.
+    """
+    context = Context()
+    context.run(begin_work, current_apps()[0])
+    return context
 
 
 @attrs.frozen

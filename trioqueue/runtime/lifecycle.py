@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import trio
 
 from trioqueue.model.errors import StartupError, TrioqueueError
-from trioqueue.model.service import InFlight, inside_work
+from trioqueue.model.service import InFlight, begin_work
 from trioqueue.model.tracebacks import log_error
 from trioqueue.runtime.deadline import Deadline, Moment, Phase
 from trioqueue.runtime.parts import Part
@@ -45,7 +45,7 @@ class Lifecycle:
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, *, task_status: object = None) -> None:
-        inside_work.set(True)
+        begin_work(self._plan.app)
         # The shield's deadline is the shutdown's: whoever is cancelled outside calls `hurry`.
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:

@@ -29,6 +29,8 @@ class Named(Generic[T_co]):
 class Plan:
     """Opened in this order: lifespans, database, resources, services, tasks."""
 
+    # Whose run it is. Only its identity matters here.
+    app: object
     settings: Settings
     lifespans: Sequence[Named[Opener]]
     flushes: Sequence[Named[Callable[[], Awaitable[None]]]]

@@ -1,12 +1,20 @@
 """Clients that open before any handler runs, and close after the last has finished."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+)
 from typing import Generic, TypeVar
+
+import attrs
 
 from trioqueue.bridge.asyncio_loop import AsyncioLoop
 from trioqueue.bridge.loops import in_thread, run_blocking
+from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.settings import Runner, check_runner
 from trioqueue.runtime.parts import Part, name_of
@@ -16,10 +24,26 @@ T = TypeVar("T")
 Manager = AbstractAsyncContextManager[T] | AbstractContextManager[T]
 
 
+@attrs.frozen(eq=False)
+class _Supply(Generic[T]):
+    """One source of a resource's value for one app."""
+
+    app: object
+    # Whether a run takes it in place of opening the resource.
+    replaces: bool
+    # Empty until it has opened.
+    values: list[T] = attrs.Factory(list)
+
+
 class Resource(Generic[T]):
     """`factory` is called on the runner's loop, once per run, and returns a context manager."""
 
-    def __init__(self, factory: Callable[[], Manager[T]], runner: Runner | None = None) -> None:
+    def __init__(
+        self,
+        factory: Callable[[], Manager[T]],
+        runner: Runner | None = None,
+        apps: Callable[[], Sequence[object]] = tuple,
+    ) -> None:
         if not callable(factory):
             raise ConfigurationError(
                 "a resource takes a function that returns a context manager, so that each run "
@@ -27,9 +51,8 @@ class Resource(Generic[T]):
             )
         self.factory = factory
         self.runner = None if runner is None else check_runner(runner, "a resource's runner")
-        self._opened: list[T] = []
-        # The test kit's, by the block that gave each. The latest counts.
-        self._stand_ins: dict[object, T] = {}
+        self._apps = apps
+        self._supplies: list[_Supply[T]] = []
 
     @property
     def name(self) -> str:
@@ -37,35 +60,53 @@ class Resource(Generic[T]):
 
     @property
     def value(self) -> T:
-        """What the open context manager gave."""
-        if self._stand_ins:
-            return next(reversed(self._stand_ins.values()))
-        try:
-            return self._opened[0]
-        except IndexError:
-            raise UsageError(
-                f"{self.name} is not open; use its value inside app.running(), in a handler, a "
-                "request, a task or a resource declared after it"
-            ) from None
+        """What the open context manager gave, in the run of the app that the caller works for."""
+        values = {id(s.app): s.values[0] for s in tuple(self._supplies) if s.values}
+        for app in current_apps():
+            if id(app) in values:
+                return values[id(app)]
+            if app in self._apps():
+                raise self._not_open()
+        if len(values) > 1:
+            raise no_telling(self.name, len(values))
+        if not values:
+            raise self._not_open()
+        return values.popitem()[1]
 
-    async def _hold(self, part: Part, default_runner: Runner, loop: AsyncioLoop) -> None:
-        if self._stand_ins:
+    def _not_open(self) -> UsageError:
+        return UsageError(
+            f"{self.name} is not open; use its value inside app.running(), in a handler, a "
+            "request, a task or a resource declared after it"
+        )
+
+    @contextmanager
+    def _supplying(self, app: object, *, replaces: bool) -> Iterator[Callable[[T], None]]:
+        """Yields a function that sets `app`'s value, until the block ends. The latest counts.
+
+        A late call, as from a thread that was abandoned while opening, has no effect.
+        """
+        supply = _Supply[T](app, replaces)
+        self._supplies.append(supply)
+        try:
+            yield supply.values.append
+        finally:
+            self._supplies.remove(supply)
+
+    async def _hold(
+        self, app: object, default_runner: Runner, loop: AsyncioLoop, part: Part
+    ) -> None:
+        if any(supply.app is app and supply.replaces for supply in tuple(self._supplies)):
             await part.hold(nullcontext())
             return
         on_asyncio = (self.runner or default_runner) == "asyncio"
-        # A list per run, so that a thread abandoned while opening cannot fill a later run's.
-        opened: list[T] = []
-        self._opened = opened
-        try:
+        with self._supplying(app, replaces=False) as supply:
             manager = await (loop.call(self._make) if on_asyncio else self._make())
             if not isinstance(manager, AbstractAsyncContextManager):
-                await in_thread(lambda: _hold_blocking(part, manager, opened.append))
+                await in_thread(lambda: _hold_blocking(part, manager, supply))
             elif on_asyncio:
-                await loop.call(part.hold, manager, opened.append)
+                await loop.call(part.hold, manager, supply)
             else:
-                await part.hold(manager, opened.append)
-        finally:
-            self._opened = []
+                await part.hold(manager, supply)
 
     async def _make(self) -> Manager[T]:
         made: object = self.factory()

@@ -11,6 +11,7 @@ import trio
 
 from trioqueue.bridge.loops import Loop, current_loop, is_on_a_loop
 from trioqueue.bridge.trio_thread import TrioThread
+from trioqueue.model.current import using_app
 from trioqueue.model.errors import TrioqueueError, UsageError
 from trioqueue.runtime.lifecycle import Lifecycle
 from trioqueue.runtime.plan import Plan
@@ -30,7 +31,8 @@ async def running(plan: Plan, shutdown: Shutdown, *, signals: bool) -> AsyncIter
         async with _hosted(lifecycle, plan, progress):
             # After a signal during start-up, what the block relies on is not there.
             if progress.has_started or progress.signalled_at is None:
-                with lifecycle.block if signals or current_loop() is Loop.TRIO else ExitStack():
+                is_on_trio = signals or current_loop() is Loop.TRIO
+                with using_app(plan.app), lifecycle.block if is_on_trio else ExitStack():
                     yield
                 unaware = not (progress.cooperative or progress.program_done.is_set())
                 must_exit = signals and (

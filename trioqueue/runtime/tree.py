@@ -46,7 +46,7 @@ class Tree:
             await self._open(self.stores, "the database", partial(_hold, plan.database))
         await self._open(self.stores, "the asyncio loop", partial(_hold, lambda: aclosing(loop)))
         for resource in plan.resources:
-            hold = partial(resource._hold, default_runner=plan.settings.runner, loop=loop)
+            hold = partial(resource._hold, plan.app, plan.settings.runner, loop)
             await self._open(self.stores, resource.name, hold)
         for service in plan.services(self.is_ready):
             part = self._add(type(service).__name__, partial(_serve, service), lasts=True)

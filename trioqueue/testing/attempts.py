@@ -23,6 +23,7 @@ from trioqueue.engine.slot import Cut
 from trioqueue.engine.thread_room import ThreadRoom
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.codec import from_json
+from trioqueue.model.current import using_app
 from trioqueue.model.errors import UsageError, sole_leaf
 from trioqueue.model.job import Job
 from trioqueue.model.kinds import Kind, kind_of
@@ -65,7 +66,7 @@ async def perform(
     """Attempt a job with these args once. A failure is returned in the outcome, not raised."""
     host = _rehearsal(app, kind_of(type(args), UsageError).name, steps)
     host.parents = list(dependencies)
-    with host.database.rehearsing():
+    with host.database.rehearsing(), using_app(app):
         return await _attempt(host, await host.insert(args, attempt, options))
 
 
@@ -81,7 +82,7 @@ async def deliver(
     """Like `perform`, for one message to one subscriber."""
     host = _rehearsal(topic.app, delivery_queue(topic.name, subscription, UsageError), steps)
     message = topic._checked(data, options)
-    with host.database.rehearsing():
+    with host.database.rehearsing(), using_app(host.app):
         job = await host.insert(message, attempt, as_insert_options(options), topic._kind)
         return await _attempt(host, job)
 

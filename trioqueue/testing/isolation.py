@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import (
-    AbstractAsyncContextManager,
     ExitStack,
     asynccontextmanager,
     contextmanager,
@@ -18,6 +17,7 @@ from trioqueue.app.planning import duties_of
 from trioqueue.bridge.loops import Flag, run_blocking
 from trioqueue.bridge.trio_thread import TrioThread
 from trioqueue.engine.observers import EventStream
+from trioqueue.model.current import using_app
 from trioqueue.model.errors import TrioqueueError, UsageError
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.shutdown import ShutdownResult
@@ -45,6 +45,7 @@ def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
         empty_schema(url) as schema,
         app.configured(url, schema=schema, listen_url=url, listen_addr="127.0.0.1:0"),
         app._binding.host.observers.stream(ALL_EVENTS) as events,
+        using_app(app),
     ):
         binding = app._binding
         binding.fires_schedules = False
@@ -70,9 +71,12 @@ def check_is_under_test(app: App, helper: str) -> None:
     test_database()  # raises unless the framework has switched to one
 
 
-def connected(app: App) -> AbstractAsyncContextManager[object]:
+@asynccontextmanager
+async def connected(app: App) -> AsyncIterator[None]:
     """Under a framework's test database, nothing else holds the app open."""
-    return nullcontext() if app._binding.database.is_open else app.connect()
+    async with nullcontext() if app._binding.database.is_open else app.connect():
+        with using_app(app):
+            yield
 
 
 def check_no_crash(app: App) -> None:
@@ -141,7 +145,7 @@ class running(Generic[AnyApp]):
 
 @contextmanager
 def override(app: App, *, resources: Mapping[Resource[Any], object]) -> Iterator[None]:
-    """Each resource's `value` is the given one, and a run that starts does not open it."""
+    """In this app, each resource's `value` is the given one, and a new run does not open it."""
     with ExitStack() as stack:
         for resource, value in resources.items():
             if resource not in app._declared(Resource):
@@ -149,6 +153,6 @@ def override(app: App, *, resources: Mapping[Resource[Any], object]) -> Iterator
                     "each key of resources must be what this app's resource() returned; "
                     f"{getattr(resource, 'name', type(resource).__name__)} is not"
                 )
-            resource._stand_ins[stack] = value
-            stack.callback(resource._stand_ins.pop, stack)
+            supply = stack.enter_context(resource._supplying(app, replaces=True))
+            supply(value)
         yield
