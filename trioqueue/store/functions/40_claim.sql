@@ -236,7 +236,7 @@ begin
                     unique_key = case when unique_running then unique_key end
                 where ctid = any(v_rows)
                 returning id, kind, args, attempt, max_attempts, priority, run_at, created_at, key,
-                          {schema}.details(crashes, interruptions, tags, metadata, errors),
+                          {schema}.details(crashes, interruptions, tags, metadata, errors) as details,
                           message_id
             )
             select id, kind collate "default", {args}, attempt, max_attempts, priority,
