@@ -11,6 +11,7 @@ import pytest
 import trioqueue
 from support.apps import Work, until
 from trioqueue import App, Router, UsageError, testing
+from trioqueue.integrations.prometheus import Prometheus
 
 
 class Shared:
@@ -202,3 +203,29 @@ def test_each_app_warns_that_a_topic_has_no_subscription(shared, caplog):
             shared.topic.sync.publish(Work())
             shared.topic.sync.publish(Work())
     assert caplog.text.count("has no subscription") == 2
+
+
+async def test_what_an_apps_methods_call_back_means_that_app(shared):
+    hooks = ["insert_begin", "insert_end", "job_finalize"]
+    plugin = trioqueue.plugin(**{hook: lambda *_, hook=hook: shared.note(hook) for hook in hooks})
+    shared.router.periodic("daily", "0 0 * * *", lambda tick: shared.note("fire"))
+    a, b = shared.apps(plugins=[plugin])
+    async with testing.running(a), testing.running(b):
+        await a.jobs.cancel((await a.insert(Work())).id)
+        await a.schedules.fire("daily")
+    assert shared.seen == {place: {(a, a)} for place in [*hooks, "fire"]}
+
+
+async def test_a_shared_prometheus_plugin_shows_each_apps_own_queues(shared):
+    a, b = shared.apps(plugins=[Prometheus()])
+
+    async def shows_the_queue(app):
+        async with httpx.AsyncClient(trust_env=False) as client:
+            response = await client.get("http://{}:{}/metrics".format(*app.http_address))
+        return 'queue="only_in_a"' in response.text
+
+    async with testing.running(a):
+        await a.insert(Work(), queue="only_in_a")
+        async with testing.running(b):
+            assert [await shows_the_queue(a), await shows_the_queue(b)] == [True, False]
+        assert await shows_the_queue(a)

@@ -9,6 +9,7 @@ from typing import Unpack
 from trioqueue.app.face import Face
 from trioqueue.model.checks import check_id, check_int
 from trioqueue.model.codec import from_json
+from trioqueue.model.current import using_app
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob, JobNotFound
 from trioqueue.model.filters import JobFilters, check_filters, no_later_than
@@ -131,9 +132,10 @@ class Jobs(Face):
         host = self._app._binding.host
         if ended and host.observers.wants_outcomes:
             rows = await self._query("ended_jobs", [id_array(id for (id,) in ended)])
-            for job, state in host.ended_jobs(rows):
-                host.observers.emit(job, state)
-                await host.observers.finalize(job, state)
+            with using_app(self._app):
+                for job, state in host.ended_jobs(rows):
+                    host.observers.emit(job, state)
+                    await host.observers.finalize(job, state)
         return len(ids)
 
     async def _retry(self, ids: builtins.list[int]) -> int:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from trioqueue.app.face import Face
 from trioqueue.engine.scheduler import args_for
 from trioqueue.model.checks import check_known, check_name
+from trioqueue.model.current import using_app
 from trioqueue.model.errors import InvalidJob, UsageError
 from trioqueue.model.options import Inserted
 from trioqueue.model.schedules import PeriodicJob, ScheduleInfo
@@ -26,6 +27,7 @@ class Schedules(Face):
         """
         declared = {periodic.name: periodic for periodic in self._app._declared(PeriodicJob)}
         check_known([name], declared, "schedule", UsageError)
-        jobs = await args_for(declared[name], at or datetime.now(UTC))
+        with using_app(self._app):
+            jobs = await args_for(declared[name], at or datetime.now(UTC))
         inserted = await self._app._binding.inserter.insert(jobs, None, declared[name].options)
         return inserted[0] if inserted else None

@@ -8,6 +8,7 @@ from trioqueue.engine.host import JobHost
 from trioqueue.engine.params import from_params, to_params
 from trioqueue.engine.preparing import Prepared, Preparer
 from trioqueue.model.codec import from_json
+from trioqueue.model.current import using_app
 from trioqueue.model.kinds import Kind
 from trioqueue.model.messages import Published
 from trioqueue.model.options import Inserted
@@ -23,6 +24,7 @@ from trioqueue.store.sessions import OwnSession, Session, own_transaction
 class Inserter:
     def __init__(self, host: JobHost) -> None:
         self.prepare = Preparer(host).prepare
+        self._app = host.app
         self._database = host.database
         self._max_bytes = host.settings.max_payload_bytes
 
@@ -64,11 +66,12 @@ class Inserter:
         def store() -> Awaitable[list[Inserted]]:
             return self._store(session, prepared, from_params(params, jobs, self._max_bytes))
 
-        # With nothing to follow the insert, there is nothing to undo.
-        if not middleware and not any(producer.plugins["insert_end"] for producer in producers):
-            return list(await run_insert(batch, middleware, stacks, store))
-        async with session.atomic():
-            return list(await run_insert(batch, middleware, stacks, store))
+        with using_app(self._app):
+            # With nothing to follow the insert, there is nothing to undo.
+            if not middleware and not any(producer.plugins["insert_end"] for producer in producers):
+                return list(await run_insert(batch, middleware, stacks, store))
+            async with session.atomic():
+                return list(await run_insert(batch, middleware, stacks, store))
 
     def _store(
         self, session: Session, prepared: Prepared, runs: Sequence[Run]

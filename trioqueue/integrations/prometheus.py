@@ -13,6 +13,7 @@ from typing import Any
 from trioqueue import App, ConfigurationError, Event, EventType, Metric, Plugin, QueueStats, State
 from trioqueue.bridge.loops import give_up_after, in_thread
 from trioqueue.model.checks import check_int
+from trioqueue.model.current import current_apps
 from trioqueue.model.errors import needs_extra
 
 with needs_extra("prometheus"):
@@ -63,15 +64,21 @@ class Prometheus(Plugin):
         self._max_series = check_int(max_series, "max_series", ConfigurationError)
         self._jobs: dict[tuple[str, str], _Series] = {}
         self._fetches: dict[tuple[str], _Series] = defaultdict(self._new_series)
-        self._app: App | None = None
+        self._running: list[App] = []
+
+    @property
+    def _app(self) -> App | None:
+        """The running app that serves this scrape, or else the latest."""
+        running = self._running[::-1]
+        return next((app for app in (*current_apps(), *running) if app in running), None)
 
     @asynccontextmanager
     async def lifespan(self, app: App) -> AsyncIterator[None]:
-        self._app = app
+        self._running.append(app)
         try:
             yield
         finally:
-            self._app = None
+            self._running.remove(app)
 
     def on_event(self, event: Event) -> None:
         if event.type is _STARTED:
