@@ -1,21 +1,56 @@
 """`nox` runs every check. `nox -l` lists the sessions; arguments after `--` go to the tool."""
 
 import os
+from itertools import chain
 from pathlib import Path
 
 import nox
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
-nox.options.sessions = ["lint", "types", "docs", "tests"]
+nox.options.sessions = ["lint", "types", "docs", "tests", "lowest"]
 nox.options.reuse_venv = "yes"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 CHECK_GROUPS = [group for group in PYPROJECT["dependency-groups"] if group != "bench"]
 WORKERS = min((os.cpu_count() or 1) + 1, 4)
 PYTEST = ["pytest", f"--numprocesses={WORKERS}", "--dist=worksteal"]
+# Between them, these use every command, every dependency and every extra.
+SHORT_SUITE = [
+    "tests/composition/test_schedules.py",
+    "tests/faces/test_arg_classes.py",
+    "tests/faces/test_django.py",
+    "tests/faces/test_trio_asyncio.py",
+    "tests/http_server/test_http2.py",
+    "tests/http_server/test_http_requests.py",
+    "tests/http_server/test_http_websockets.py",
+    "tests/jobs/test_life_cycle.py",
+    "tests/kit",
+    "tests/operating/test_commands.py",
+    "tests/operating/test_dashboard.py",
+    "tests/operating/test_dev.py",
+    "tests/plugins/test_otel_plugin.py",
+    "tests/plugins/test_prometheus_plugin.py",
+]
 
 
 def install(session: nox.Session, *groups: str) -> None:
     session.install("--editable", ".[all]", *nox.project.dependency_groups(PYPROJECT, *groups))
+
+
+def lowest_versions() -> list[str]:
+    """Each dependency and extra, pinned to its lower bound, as in `click==8.2`."""
+    project, pins = PYPROJECT["project"], []
+    for line in chain(project["dependencies"], *project["optional-dependencies"].values()):
+        requirement = Requirement(line)
+        if requirement.name == project["name"]:
+            continue
+        bounds = [bound.version for bound in requirement.specifier if bound.operator == ">="]
+        if len(bounds) != 1:
+            raise ValueError(f"{line!r} in pyproject.toml needs one lower bound, written with >=")
+        requirement.specifier = SpecifierSet(f"=={bounds[0]}")
+        pins.append(str(requirement))
+    return pins
 
 
 def run_in_dev(session: nox.Session, *command: str) -> None:
@@ -55,6 +90,17 @@ def docs(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests."""
     run_in_dev(session, *PYTEST, *session.posargs)
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """Run a short suite on the lowest versions that pyproject.toml allows."""
+    pins = lowest_versions()
+    session.install(
+        "--editable", ".[all]", *pins, *nox.project.dependency_groups(PYPROJECT, "test")
+    )
+    session.run("python", "-m", "support.check_installed", *pins, env={"PYTHONPATH": "tests"})
+    session.run(*PYTEST, *(session.posargs or SHORT_SUITE))
 
 
 @nox.session(python=nox.project.python_versions(PYPROJECT))

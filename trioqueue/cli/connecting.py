@@ -30,7 +30,10 @@ def database_options(command: Command) -> Command:
     return _database(schema_option(command))
 
 
-class Seconds(click.ParamType[float]):
+# Subscripting ParamType fails before click 8.4.
+class Seconds(click.ParamType):  # type: ignore[type-arg]
+    """An option's duration, such as 90s or 5m, as a number of seconds."""
+
     name = "duration"
 
     def convert(

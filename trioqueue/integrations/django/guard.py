@@ -7,16 +7,22 @@ from typing import Any
 import trio
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.postgresql.base import DatabaseWrapper as PostgresWrapper
 
 # Every connection, query and `atomic()` passes one of these. `ensure_connection` would not do:
 # test runners swap it, and put back the one that they saw first.
-_ENTRANCES = "connect", "_cursor", "get_autocommit"
+_ENTRANCES = (
+    (BaseDatabaseWrapper, "connect"),
+    (BaseDatabaseWrapper, "cursor"),
+    (BaseDatabaseWrapper, "get_autocommit"),
+    (PostgresWrapper, "chunked_cursor"),  # other backends' go through `cursor`
+)
 
 
 @functools.cache
 def refuse_orm_on_trio() -> None:
-    for name in _ENTRANCES:
-        setattr(BaseDatabaseWrapper, name, _guarded(getattr(BaseDatabaseWrapper, name)))
+    for wrapper, name in _ENTRANCES:
+        setattr(wrapper, name, _guarded(getattr(wrapper, name)))
 
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
