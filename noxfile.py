@@ -31,6 +31,7 @@ SHORT_SUITE = [
     "tests/operating/test_dev.py",
     "tests/plugins/test_otel_plugin.py",
     "tests/plugins/test_prometheus_plugin.py",
+    "tests/shutdown/test_run_command.py",
 ]
 
 
@@ -39,7 +40,7 @@ def install(session: nox.Session, *groups: str) -> None:
 
 
 def lowest_versions() -> list[str]:
-    """Each dependency and extra, pinned to its lower bound, as in `click==8.2`."""
+    """Each dependency and extra, pinned to its lower bound, as in `rich==14`."""
     project, pins = PYPROJECT["project"], []
     for line in chain(project["dependencies"], *project["optional-dependencies"].values()):
         requirement = Requirement(line)

@@ -3,6 +3,7 @@
 import io
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from datetime import datetime
 from typing import Any, BinaryIO
 
@@ -77,9 +78,9 @@ async def _insert_lines(
     ids: list[int] = []
     console = output.console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.completed:,.0f} jobs")
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as progress:
+    progress = Progress(*columns, console=console, transient=True)
+    # Not `disable=True`, with which rich 14.0 still prints an empty line.
+    with progress if console.is_terminal else nullcontext():
         bar = progress.add_task("", total=None)
         async with app.transaction() as conn:
             for batch in _batches(lines):
