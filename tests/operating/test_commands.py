@@ -257,3 +257,16 @@ def test_the_shell_completes_commands_and_choices(cli):
 def test_embedded_in_the_wrong_folder_is_named_and_not_created(cli, tmp_path):
     assert cli("queues", "--database", "embedded").is_one_line_error(f"{tmp_path}/.trioqueue")
     assert not (tmp_path / ".trioqueue").exists()
+
+
+def test_migrate_makes_the_schema_that_its_check_asks_for(cli):
+    assert cli("migrate", "--check").is_one_line_error("trioqueue migrate")
+    assert "Applied version 1" in cli("migrate").out
+    assert cli("migrate", "--check").code == 0
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS))
+def test_every_command_loads_and_shows_its_help(cli, name):
+    ran = cli(name, "--help")
+    assert (ran.code, ran.err) == (0, "")
+    assert ran.out.startswith(f"Usage: trioqueue {name} ")
