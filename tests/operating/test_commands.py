@@ -230,6 +230,7 @@ def test_doctor_sees_a_wrong_clock_and_a_server_that_is_not_durable(app, databas
     app.sync.jobs.count()
     source = (
         "import time, time_machine; time_machine.travel(time.time() + 600).start();"
+        "time.time();"  # the moved clock stands still until it is first read
         "from trioqueue.cli import main; main()"
     )
     with python("-c", source, "doctor", f"--database={database_url}", "--schema", schema) as doctor:
