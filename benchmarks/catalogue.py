@@ -23,6 +23,7 @@ from benchmarks.workloads import (
     restarts,
     single_insert,
     steady,
+    upgrade,
 )
 
 ALONE = ("trioqueue",)
@@ -74,5 +75,6 @@ WORKLOADS = {
     "isolation": Workload(faces.measure_isolation, 50, unit="examples"),
     "restarts": Workload(restarts.measure, 20, unit="restarts", runs=1),
     "idle-exit": Workload(idle_exit.measure, 10, unit="exits", runs=1),
+    "upgrade": Workload(upgrade.measure, 5_000_000, unit="finished jobs", runs=1),
     "http-requests": Workload(http_requests.measure, 10_000, unit="requests"),
 }
