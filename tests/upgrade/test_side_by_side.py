@@ -1,0 +1,127 @@
+"""What holds between a process of the latest release and one of this checkout.
+
+Each new feature adds a test here: it holds beside an old process, or is refused while one is alive.
+`start_new(declare=function)` gives a new process handlers that the release could not declare.
+"""
+
+import pytest
+import trio
+from any_release import UNIQUE_KINDS, Note, Task
+
+from support.processes import wait_until
+
+# Only a notification gets a job started in a test's time.
+NO_POLLING = {"poll_interval": 600}
+
+
+@pytest.fixture
+def upgraded(deployment, app):
+    deployment.set_up_old_schema()
+    assert trio.run(app.migrate)
+    yield deployment
+    assert [entry for entry in deployment.complaints if "rescued" not in entry] == []
+
+
+@pytest.fixture(params=["old, then new", "new, then old"])
+def starters(request, upgraded):
+    """The ways to start a process of each release, in both orders."""
+    both = upgraded.start_old, upgraded.start_new
+    return both if request.param.startswith("old") else both[::-1]
+
+
+def started(node, id):
+    return wait_until(lambda: [run for run in node.runs if run.id == id])
+
+
+def test_one_release_inserts_and_controls_the_jobs_that_the_other_works(starters):
+    producer, worker = starters[0](works=False, **NO_POLLING), starters[1](**NO_POLLING)
+    for _ in range(3):
+        first = producer.insert(Task(text="ab"), delay=0.3)
+        assert producer.finish(producer.insert(Task(text="c"), after=[first]))["result"] == 3
+
+    endless = producer.insert(Task(gate="never"))
+    dependant = producer.insert(Task(), after=[endless])
+    started(worker, endless)
+    producer.call("app.jobs.cancel", endless)
+    assert producer.call("app.jobs.wait", dependant)["state"] == "cancelled"
+
+    producer.call("app.queues.pause", "default")
+    assert worker.call("app.queues.stats")["default"]["paused"]
+    waiting = producer.insert(Task())
+    producer.call("app.queues.resume", "default")
+    producer.finish(waiting)
+
+    assert producer.call("notes.publish", Note())["deliveries"] == 1
+    wait_until(lambda: any(run.queue == "reader@notes" for run in worker.runs))
+
+
+def test_a_job_is_unique_across_releases(starters):
+    one, other = (start(works=False) for start in starters)
+    for kind in UNIQUE_KINDS:
+        first, second = (node.call("app.insert", kind(1, "é")) for node in (one, other))
+        assert (second["id"], second["duplicate"]) == (first["id"], True)
+        assert not other.call("app.insert", kind(2))["duplicate"]
+
+
+def test_what_one_release_runs_counts_towards_the_others_limits(starters, upgraded):
+    one = starters[0]()
+    held = [
+        one.insert(Task(gate="go"), queue=queue, key=key)
+        for queue, key in [("limited", "a"), ("ordered", "a"), ("rated", "a"), ("rated", "a")]
+    ]
+    for id in held:
+        started(one, id)
+    other = starters[1]()
+
+    def only_the_last_starts(queue, *keys):
+        """The first would go first, if it were free to."""
+        *blocked, free = (other.insert(Task(gate="go"), queue=queue, key=key) for key in keys)
+        other.call("reach", free, "running")
+        return blocked
+
+    by_key, by_order = (
+        only_the_last_starts("limited", *"ab"),
+        only_the_last_starts("ordered", *"ab"),
+    )
+    by_rate = [*only_the_last_starts("rated", *"ab"), other.insert(Task(), queue="rated", key="c")]
+    blocked = [*by_key, *by_order, other.insert(Task(), queue="limited", key="c")]
+    other.finish(other.insert(Task(seconds=0.3)))
+    assert {other.call("app.jobs.get", id)["state"] for id in blocked + by_rate} == {"available"}
+
+    upgraded.open_gate("go")
+    for id in held + blocked:
+        other.finish(id)
+    assert {other.call("app.jobs.get", id)["state"] for id in by_rate} == {"available"}
+
+
+def test_a_killed_workers_job_is_rescued_by_the_other_release(starters, upgraded):
+    victim = starters[0](lease=2)
+    id = victim.insert(Task(gate="go", has_step=True))
+    wait_until(lambda: victim.call("app.jobs.steps", id))
+    victim.process.kill()
+    victim.process.wait()
+    upgraded.open_gate("go")
+
+    rescuer = starters[1](lease=2)
+    job = rescuer.finish(id)
+    assert (job["attempt"], job["crashes"]) == (1, 1)
+    assert [step["result"] for step in rescuer.call("app.jobs.steps", id)] == [victim.pid]
+
+
+def test_a_schedule_passes_to_the_other_release_and_no_tick_is_doubled(starters, upgraded):
+    def ticks():
+        rows = upgraded.sql("select (args ->> 'n')::bigint from {schema}.jobs where kind = 'tick'")
+        return [n for (n,) in rows]
+
+    def tick_on():
+        so_far = len(ticks())
+        wait_until(lambda: len(ticks()) >= so_far + 3)
+
+    leader = starters[0](ticks=True)
+    tick_on()
+    starters[1](ticks=True)
+    tick_on()
+    leader.stop()
+    tick_on()
+    every = ticks()
+    assert len(every) == len(set(every))
