@@ -5,86 +5,31 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from pathlib import PurePath
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 import attrs
 import msgspec
 import msgspec.inspect
 
 from trioqueue.model.errors import InvalidJob
+from trioqueue.model.exactness import exact_test, survives_json
+from trioqueue.model.forms import Form, form_of
+from trioqueue.model.hints import describe, may_need_hints, parse_hints, restore
+from trioqueue.model.jsonio import Unquoted, decode_other, encoder
+from trioqueue.model.jsonio import from_json as from_json
+from trioqueue.model.jsonio import to_json as to_json
+from trioqueue.model.unions import check_readable, read
 from trioqueue.model.values import (
     MAX_DEPTH,
     difference,
     field_names,
-    is_pydantic,
     leaves,
     scalar_fault,
 )
 
 T = TypeVar("T")
 
-
-class _Unquoted(ValueError):
-    """A reason that does not quote the value."""
-
-
-def _dump_model(model: Any, only: str | None = None) -> str:
-    # By name, because a field may have one alias for reading and another for writing.
-    include = None if only is None else {only}
-    return str(
-        model.model_dump_json(include=include, by_alias=False, round_trip=True, warnings=False)
-    )
-
-
-def _encode_model(model: Any) -> msgspec.Raw:
-    try:
-        return msgspec.Raw(_dump_model(model))
-    except ValueError:
-        for name in field_names(type(model)) or ():
-            try:
-                _dump_model(model, name)
-            except ValueError as error:
-                remedy = "; for bytes, set ser_json_bytes and val_json_bytes to 'base64'"
-                reason = f"{error}{remedy if 'utf-8' in str(error) else ''}"
-                raise TypeError(f"{type(model).__name__}.{name}: {reason}") from None
-        raise
-
-
-def _decode_model(cls: Any, value: Any, **options: str) -> Any:
-    try:
-        return cls.model_validate_json(to_json(value), by_name=True, **options)
-    except ValueError as error:
-        # pydantic's own message quotes the input, and args must reach no log.
-        faults = error.errors()  # type: ignore[attr-defined]
-        # A field that has been removed must not break the jobs that are waiting.
-        if not options and any(fault["type"] == "extra_forbidden" for fault in faults):
-            return _decode_model(cls, value, extra="ignore")
-        reasons = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
-        raise _Unquoted("; ".join(reasons)) from None
-
-
-def _encode_other(value: Any) -> Any:
-    if is_pydantic(type(value)):
-        return _encode_model(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, PurePath):
-        return str(value)
-    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
-
-
-def _decode_other(cls: Any, value: Any) -> Any:
-    if is_pydantic(cls):
-        return _decode_model(cls, value)
-    if issubclass(cls, PurePath | str) and isinstance(value, str):
-        return cls(value)
-    return value  # msgspec reports the mismatch, with its path
-
-
-_encoder = msgspec.json.Encoder(enc_hook=_encode_other)
-to_json: Callable[[Any], bytes] = _encoder.encode
-from_json: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
+_QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?(?= - at `\$[^`]*`$|$)", re.DOTALL)
 
 
 def _check_leaves(value: Any, field: str, *, each_encodes: bool = False) -> None:
@@ -182,32 +127,84 @@ class Codec(Generic[T]):
         self._name = name
 
     @cached_property
-    def _decoder(self) -> msgspec.json.Decoder[T]:
+    def form(self) -> Form:
         try:
-            return msgspec.json.Decoder(self._cls, dec_hook=_decode_other)
+            return form_of(self._cls)
+        except (TypeError, NameError) as error:
+            if self._decoder is None:
+                self._refuse_annotations(error)
+            return form_of(Any)  # msgspec finds names in more places than `typing` does
+
+    @cached_property
+    def _decoder(self) -> msgspec.json.Decoder[T] | None:
+        """`None` if there is a union that msgspec cannot read."""
+        try:
+            try:
+                return msgspec.json.Decoder(self._cls, dec_hook=decode_other)
+            except TypeError:
+                check_readable(form_of(self._cls))
+                return None
         except (TypeError, NameError, NotImplementedError) as error:
-            raise InvalidJob(
-                f"{self._name} cannot be read from JSON; change its annotations: {error}"
-            ) from None
+            self._refuse_annotations(error)
 
     @cached_property
     def _trust_equality(self) -> bool:
+        if self._decoder is None:
+            return False
         return _equality_is_enough(msgspec.inspect.type_info(self._cls), set())
+
+    @cached_property
+    def _is_exact(self) -> Callable[[Any], bool]:
+        return exact_test(self.form)
+
+    @cached_property
+    def _trust_types(self) -> bool:
+        """Whether a value of exactly the annotated types need not be read back to check it."""
+        return self._decoder is not None and survives_json(self.form)
+
+    @cached_property
+    def may_need_hints(self) -> bool:
+        """False if `hints` is always `None`. Even a `str` field may hold an enum's member."""
+        return may_need_hints(self.form)
+
+    def hints(self, value: T) -> str | None:
+        """What `decode` needs besides the JSON of a value that `encode` has accepted."""
+        if self._is_exact(value):
+            return None
+        hint = describe(self.form, value)
+        return to_json(hint).decode() if hint else None
+
+    def hints_all(self, values: list[T]) -> list[str | None] | None:
+        """As `hints` on each in turn, but quicker, and `None` if none of them needs any."""
+        if all(map(self._is_exact, values)):
+            return None
+        hints = list(map(self.hints, values))
+        return hints if any(hints) else None
 
     def encode(self, value: T, max_bytes: int) -> bytes:
         encoded = _encode(value, self._name, max_bytes)
-        decoder = self._decoder
+        if self._trust_types and self._is_exact(value):
+            return encoded
         try:
-            received = decoder.decode(encoded)
-        except Exception as error:
+            self._check_arrival(value, encoded, None)
+        except InvalidJob:
             _check_leaves(value, self._name)
+            if (hints := self.hints(value)) is None:
+                raise
+            self._check_arrival(value, encoded, hints)
+        return encoded
+
+    def _check_arrival(self, value: T, encoded: bytes, hints: str | None) -> None:
+        trust_equality = self._trust_equality
+        try:
+            received = self._decode(encoded, hints)
+        except Exception as error:
             hint = "; a field whose name begins with _ is not stored" * ("field `_" in str(error))
             self._refuse(f"does not fit its annotations: {error}{hint}")
-        if not (self._trust_equality and received == value):
+        if not (trust_equality and received == value):
             _check_leaves(value, self._name)
             if fault := difference(value, received, self._name):
-                raise InvalidJob(fault)
-        return encoded
+                raise InvalidJob(fault) from None
 
     def encode_all(self, values: list[T], max_bytes: int) -> list[bytes]:
         """As `encode` on each in turn, but a batch with no fault in it is checked as a whole."""
@@ -218,26 +215,41 @@ class Codec(Generic[T]):
         return [self.encode(value, max_bytes) for value in values]
 
     def _encode_lines(self, values: list[T], max_bytes: int) -> list[bytes] | None:
-        text = _encoder.encode_lines(values)
+        text = encoder.encode_lines(values)
         lines = text.splitlines()
         if max(map(len, lines)) > min(MAX_DEPTH, max_bytes) or b"\\u0000" in text:
             for line, value in zip(lines, values, strict=True):
                 _checked(line, value, self._name, max_bytes)
-        is_sound = len(lines) == len(values) and self._decoder.decode_lines(text) == values
-        return lines if is_sound else None
+        if len(lines) != len(values) or self._decoder is None:
+            return None
+        if self._trust_types and all(map(self._is_exact, values)):
+            return lines
+        return lines if self._decoder.decode_lines(text) == values else None
 
-    def decode(self, encoded: bytes | str) -> T:
+    def decode(self, encoded: bytes | str, hints: str | None = None) -> T:
+        """Hints that no longer apply are ignored."""
         decoder = self._decoder
         try:
-            return decoder.decode(encoded)
+            if hints is None and decoder is not None:
+                return decoder.decode(encoded)
+            return self._decode(encoded, hints)
         except Exception as error:
             self._refuse(f"no longer fits what was stored: {self._without_values(error)}")
+
+    def _decode(self, encoded: bytes | str, hints: str | None) -> T:
+        decoder = self._decoder
+        if hints is None and decoder is not None:
+            return decoder.decode(encoded)
+        form, hint = self.form, parse_hints(hints)
+        data = from_json(encoded) if decoder is None or form.is_ambiguous else None
+        value: T = read(form, data, hint) if decoder is None else decoder.decode(encoded)
+        return cast("T", restore(form, value, hint, data, is_shared=False))
 
     def _without_values(self, error: Exception) -> str:
         """This is logged, and a validator's message may quote what it refused."""
         raised = error.__cause__ if isinstance(error, msgspec.DecodeError) else error
-        if raised is None or isinstance(raised, _Unquoted):
-            return str(error)
+        if raised is None or isinstance(raised, Unquoted):
+            return _QUOTED_CHOICE.sub(r"\1", str(error))
         message = raised.args[0] if raised.args and isinstance(raised.args[0], str) else ""
         named = [name for name in field_names(self._cls) or () if f"'{name}'" in message]
         path = re.search(r" - at `\$[^`]*`$", str(error))
@@ -246,3 +258,8 @@ class Codec(Generic[T]):
 
     def _refuse(self, problem: str) -> NoReturn:
         raise InvalidJob(f"{self._name} {problem.replace('`$', f'`{self._name}')}") from None
+
+    def _refuse_annotations(self, error: Exception) -> NoReturn:
+        raise InvalidJob(
+            f"{self._name} cannot be read from JSON; change its annotations: {error}"
+        ) from None

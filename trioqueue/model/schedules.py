@@ -9,20 +9,12 @@ import attrs
 from cronsim import CronSim, CronSimError
 
 from trioqueue.model.checks import suggest
+from trioqueue.model.cron import standard_cron
 from trioqueue.model.durations import to_seconds
 from trioqueue.model.errors import ConfigurationError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SHORTEST_INTERVAL = 0.1
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 class Ticks(Protocol):
@@ -121,8 +113,7 @@ def parse_zone(name: object) -> zoneinfo.ZoneInfo:
 
 def parse_schedule(schedule: object, zone: zoneinfo.ZoneInfo) -> Ticks:
     if isinstance(schedule, str):
-        words = " ".join(schedule.upper().split())
-        cron = Cron(_NICKNAMES.get(words.lower(), words), zone)
+        cron = Cron(standard_cron(schedule), zone)
         try:
             cron.after(datetime(2025, 1, 1, tzinfo=UTC))
         except CronSimError as error:

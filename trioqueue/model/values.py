@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Set
-from datetime import UTC, datetime
+import sys
+from collections.abc import Callable, Iterator, Mapping, Set
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 
 import attrs
@@ -32,6 +34,39 @@ def field_names(cls: type) -> list[str] | None:
     if is_pydantic(cls):
         return list(cls.model_fields)  # type: ignore[attr-defined]
     return None
+
+
+def plain_scalar(value: Any) -> Any:
+    """The built-in value that a subclass or a stand-in means; anything else is returned as is."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if isinstance(value, int):
+        return value if isinstance(value, bool) else int.__int__(value)
+    if isinstance(value, PurePath) or _is_lazy_text(value):
+        return str(value)
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        return value.item() if value.dtype.kind in "biuf" and value.itemsize <= 8 else value
+    for base, convert in _BASES:
+        if isinstance(value, base) and type(value) is not base:
+            return convert(value)
+    return value
+
+
+_BASES: list[tuple[type, Callable[[Any], Any]]] = [
+    (bytes, bytes),
+    (Decimal, Decimal),
+    (datetime, lambda at: datetime.combine(datetime.date(at), datetime.timetz(at))),
+    (date, lambda day: day if isinstance(day, datetime) else date.fromordinal(day.toordinal())),
+    (time, lambda at: datetime.combine(date.min, at).timetz()),
+    (timedelta, lambda length: timedelta.__add__(timedelta(), length)),
+]
+
+
+def _is_lazy_text(value: Any) -> bool:
+    lazy = sys.modules.get("django.utils.functional")
+    return lazy is not None and isinstance(value, lazy.Promise)
 
 
 def _children(value: Any) -> Iterator[tuple[str, Any]] | None:
@@ -63,6 +98,8 @@ def leaves(value: Any, path: str, depth: int = 1) -> Iterator[tuple[str, Any]]:
 
 def scalar_fault(value: Any) -> str | None:
     """Why a scalar that JSON can spell must still not be stored."""
+    if not isinstance(value, str | int | float | None):
+        value = plain_scalar(value)
     if isinstance(value, str) and not is_storable(value):
         return "holds NUL or a lone surrogate, which PostgreSQL cannot store; send it as bytes"
     if isinstance(value, float) and not math.isfinite(value):
@@ -88,12 +125,16 @@ def difference(sent: Any, received: Any, path: str) -> str | None:
         sent, received = sent.astimezone(UTC), received.astimezone(UTC)
     ours, theirs = _children(sent), _children(received)
     both_mappings = isinstance(sent, Mapping) and isinstance(received, Mapping)
-    same_shape = both_mappings or type(sent) is type(received)
+    is_subclass = type(received) in (list, tuple) and isinstance(sent, type(received))
+    same_shape = both_mappings or is_subclass or type(sent) is type(received)
     if ours is not None and theirs is not None and same_shape and not isinstance(sent, Set):
         if both_mappings and sent.keys() != received.keys():
             return f"the keys of {path} would arrive changed; use str keys, or annotate their type"
         if _private(sent) != _private(received):
             return f"{path} has private attributes, which are not stored; make them fields"
+        if both_mappings:  # equal keys may be spelt differently, as an enum's member and its value
+            found = (difference(sent[key], received[key], f"{path}[{key!r:.60}]") for key in sent)
+            return next(filter(None, found), None)
         others = dict(theirs)
         faults = (
             difference(child, others.get(label, _MISSING), path + label) for label, child in ours
