@@ -13,11 +13,12 @@ from typing import Any
 import attrs
 
 from trioqueue.model.forms import Form
+from trioqueue.model.values import is_pydantic
 
 _PLAIN = frozenset({str, int, bool, type(None)})
 
 
-def _is_builtin(value: Any) -> bool:
+def is_builtin(value: Any) -> bool:
     """marshal refuses every subclass of a built-in type, at any depth, and is written in C."""
     try:
         marshal.dumps(value)
@@ -27,7 +28,7 @@ def _is_builtin(value: Any) -> bool:
 
 
 def exact_test(form: Form) -> Callable[[Any], bool]:
-    """The test may be false for a value that needs no hints, but is never true for one that does."""
+    """The test may fail a value that needs no hints, but never passes one that does."""
     return _Compiler().compile(form)
 
 
@@ -35,7 +36,8 @@ class _Compiler:
     """Writes one function for each record and collection."""
 
     def __init__(self) -> None:
-        self._scope: dict[str, Any] = {"UTC": UTC, "PLAIN": _PLAIN, "is_builtin": _is_builtin}
+        self._scope: dict[str, Any] = {"UTC": UTC, "PLAIN": _PLAIN, "is_builtin": is_builtin}
+        self._scope["ABSENT"] = (AttributeError, KeyError)
         self._functions: dict[Form, str] = {}
 
     def compile(self, form: Form) -> Callable[[Any], bool]:
@@ -47,7 +49,7 @@ class _Compiler:
             name = self._functions[form] = f"test_{len(self._functions)}"
             body = "\n  ".join(self._body(form))
             exec(
-                f"def {name}(x):\n try:\n  {body}\n except AttributeError:\n  return False",
+                f"def {name}(x):\n try:\n  {body}\n except ABSENT:\n  return False",
                 self._scope,
             )
         return self._functions[form]
@@ -58,13 +60,18 @@ class _Compiler:
         return name
 
     def _body(self, form: Form) -> list[str]:
-        if form.in_model or form.kind not in ("record", "list", "tuple", "dict"):
+        if form.kind not in ("record", "list", "tuple", "dict"):
             return [f"return {self._test(form, 'x')}"]
         is_typed_dict = form.kind == "record" and issubclass(form.cls, dict)
         lines = [f"if type(x) is not {self._constant(dict if is_typed_dict else form.cls)}:"]
         lines.append(" return False")
         tests = []
-        if form.kind == "list":
+        if form.kind in ("list", "dict") and _is_untyped(form):
+            tests = ["is_builtin(x)"]
+        elif is_pydantic(form.cls):
+            lines.append("held = x.__dict__")
+            tests = ["not x.__pydantic_extra__", "held.keys() == x.__pydantic_fields_set__"]
+        elif form.kind == "list":
             lines += ["for item in x:", f" if not {self._test(form.parts[0], 'item')}:"]
             lines.append("  return False")
         elif form.kind == "dict":
@@ -77,13 +84,15 @@ class _Compiler:
         for name, field in form.fields.items():
             if is_typed_dict:
                 tests.append(f"({name!r} not in x or {self._test(field.form, f'x[{name!r}]')})")
+            elif is_pydantic(form.cls):
+                tests.append(self._test(field.form, f"held[{name!r}]"))
             else:
                 is_word = name.isidentifier() and not keyword.iskeyword(name)
                 tests.append(self._test(field.form, f"x.{name}") if is_word else "False")
         return [*lines, f"return {' and '.join(tests) or True}"]
 
     def _test(self, form: Form, x: str) -> str:
-        if form.in_model or form.rivals:
+        if form.rivals:
             return "False"
         if form.kind == "any":
             return f"(type({x}) in PLAIN or is_builtin({x}))"
@@ -95,10 +104,16 @@ class _Compiler:
             return f"{self._function(form)}({x})"
         test = f"type({x}) is {self._constant(form.cls)}"
         if form.cls in (datetime, time):
-            test += f" and ({x}.tzinfo is UTC or {x}.tzinfo is None) and not {x}.fold"
+            plain_zone = None if form.in_model else "UTC"
+            test += f" and ({x}.tzinfo is {plain_zone} or {x}.tzinfo is None) and not {x}.fold"
         elif form.cls is float:
             test += f" and {x} - {x} == 0"  # finite
         return f"({test})"
+
+
+def _is_untyped(form: Form) -> bool:
+    *keys, item = form.parts
+    return item.kind == "any" and all(key.kind == "any" or key.cls is str for key in keys)
 
 
 def survives_json(form: Form) -> bool:

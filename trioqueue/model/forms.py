@@ -63,6 +63,13 @@ class Form:
     layout: Literal["object", "array", "root"] = "object"
     tag: Field | None = None
     keeps_extras: bool = False
+    # Those of a generic record.
+    arguments: tuple["Form", ...] = ()
+
+    @cached_property
+    def value_class(self) -> Any:
+        """The class of what is read, which for a TypedDict is `dict`."""
+        return dict if self.kind == "record" and issubclass(self.cls, dict) else self.cls
 
     @cached_property
     def children(self) -> list["Form"]:
@@ -136,9 +143,9 @@ def _label(form: Form, *, full: bool, depth: int = 0) -> str:
     if form.kind == "choice" and form.cls is object:
         return "Literal"
     name = f"{form.cls.__module__}.{form.cls.__qualname__}" if full else form.cls.__name__
-    if depth > 3 or not form.parts:
+    if depth > 3 or not (inner := form.parts or form.arguments):
         return str(name)
-    parts = [_label(part, full=full, depth=depth + 1) for part in form.parts]
+    parts = [_label(part, full=full, depth=depth + 1) for part in inner]
     return "|".join(sorted(parts)) if form.kind == "union" else f"{name}[{','.join(parts)}]"
 
 
@@ -156,7 +163,8 @@ class _Builder:
 
     def build(self, hint: Any, scope: dict[Any, Any], *, in_model: bool) -> Form:
         hint, constraints = _unwrap(_substitute(hint, scope))
-        origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
+        origin: Any = typing.get_origin(hint) or hint
+        args = typing.get_args(hint)
         annotation = Annotated[(hint, *constraints)] if constraints else hint
 
         def make(kind: Kind, cls: Any = object, parts: abc.Iterable[Any] = ()) -> Form:
@@ -178,7 +186,7 @@ class _Builder:
             nested = (part.parts if part.kind == "union" else (part,) for part in form.parts)
             form.parts = tuple(member for members in nested for member in members)
             return form
-        if origin is Literal or isinstance(origin, enum.EnumMeta):
+        if origin is Literal or issubclass(type(origin), enum.EnumMeta):
             form = make("choice", object if origin is Literal else origin)
             options = args or origin.__members__.values()
             values = (each.value if isinstance(each, enum.Enum) else each for each in options)
@@ -204,7 +212,9 @@ class _Builder:
             return self._records[key]
         form = self._records[key] = Form("record", hint, cls, cls, in_model=in_model)
         outer_aliases, self._aliases = self._aliases, []
-        scopes = _scopes(cls, typing.get_args(hint))
+        arguments = typing.get_args(hint)
+        form.arguments = tuple(self.build(each, {}, in_model=in_model) for each in arguments)
+        scopes = _scopes(cls, arguments)
         for name, keys, annotation, required in _declared_fields(cls, in_model=in_model):
             owners = (base for base in cls.__mro__ if name in _own_annotations(base))
             inner = self.build(annotation, scopes[next(owners, cls)], in_model=in_model)

@@ -9,6 +9,7 @@ object about one value. It names fields, classes and zones, and holds nothing of
 | `fields`  | The hint of each field of a class, by the field's name in Python. |
 | `items`   | The hints of the items of a list, tuple or set, or of a dict's values. |
 | `keys`    | The hints of a dict's keys. |
+| `order`   | The places of an `OrderedDict`'s keys, if the JSON has them in another order. |
 | `extras`  | The hint of a pydantic model's extra fields, as a dict. |
 | `unset`   | The fields of a pydantic model that are not in its `model_fields_set`. |
 | `zone`    | The key of a time's `ZoneInfo`. |
@@ -23,28 +24,36 @@ sorted JSON. Whatever does not apply to the value that was read is ignored.
 """
 
 import copy
+import enum
 import functools
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, time, timezone
-from typing import Any, get_args
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
 
-from trioqueue.model.forms import Form, form_of
+from trioqueue.model.exactness import is_builtin
+from trioqueue.model.forms import Form
 from trioqueue.model.jsonio import from_json, to_json
+from trioqueue.model.members import (
+    ABSENT,
+    ANY,
+    COLLECTIONS,
+    get_field,
+    is_instance,
+    item_forms,
+    member_of,
+)
 from trioqueue.model.positions import Hint, item_hints, key_text, pack, ranks
 from trioqueue.model.stand_ins import class_name, convert
 from trioqueue.model.unions import read
-from trioqueue.model.values import is_pydantic, plain_scalar
+from trioqueue.model.values import is_pydantic
 
-_ANY = form_of(Any)
 _JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})
-_COLLECTIONS = (list, tuple, set, frozenset, deque)
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, tuple, int, float, str, bool)}
-_ABSENT = object()
 
 
 def may_need_hints(form: Form) -> bool:
@@ -61,38 +70,39 @@ def may_need_hints(form: Form) -> bool:
 def describe(form: Form, value: Any) -> Hint:
     """The hint for a value; empty if its JSON says it all."""
     if form.kind == "union":
-        member = _member(form, value)
+        member = member_of(form, value)
         hint = describe(member, value)
         return {"member": form.labels[member], **hint} if member in form.rivals else hint
     cls = type(value)
     if isinstance(value, datetime | time):
         return _describe_time(value, in_model=form.in_model)
-    if form.kind == "scalar" and cls is form.cls:
+    if value is None or (form.kind == "scalar" and cls is form.cls):
         return {}
     hint = {}
     if form.kind == "record":
-        if not isinstance(value, _class_read(form)):
+        if not isinstance(value, form.value_class):
             return {}
         hint = _describe_record(form, value)
     elif isinstance(value, dict):
         hint = _describe_dict(form, value)
-    elif isinstance(value, _COLLECTIONS):
+        if isinstance(value, OrderedDict) and list(value) != list(dict.keys(value)):
+            hint["order"] = ranks(map(key_text, value))  # JSON misses what `move_to_end` did
+    elif isinstance(value, COLLECTIONS):
         items = list(value)
-        hints = list(map(describe, _item_forms(form, len(items)), items))
+        hints = list(map(describe, item_forms(form, len(items)), items))
         hint = {"items": pack(hints, _order(value, items) if any(hints) else None)}
-    is_as_read = cls in _JSON_TYPES if form.cls is object else cls is _class_read(form)
+    is_as_read = cls in _JSON_TYPES if form.cls is object else cls is form.value_class
     if isinstance(value, defaultdict):
         factories = (name for name, each in _FACTORIES.items() if each is value.default_factory)
         hint["factory"] = next(factories, None)
-    elif (not is_as_read and value is not None and form.kind != "choice") or (
-        not is_as_read and form.cls is object
-    ):
+    elif not is_as_read and _may_change_class(form):
         hint["class"] = class_name(cls)
     return {key: part for key, part in hint.items() if part}
 
 
-def _class_read(form: Form) -> Any:
-    return dict if form.kind == "record" and issubclass(form.cls, dict) else form.cls
+def _may_change_class(form: Form) -> bool:
+    # pydantic's own types, such as EmailStr, only stand for another class.
+    return not (issubclass(form.cls, enum.Enum) or form.cls.__module__.startswith("pydantic"))
 
 
 def _describe_time(value: datetime | time, *, in_model: bool) -> Hint:
@@ -109,7 +119,9 @@ def _describe_time(value: datetime | time, *, in_model: bool) -> Hint:
 
 
 def _describe_dict(form: Form, value: dict[Any, Any]) -> Hint:
-    key_form, item_form = form.parts if form.kind == "dict" else (_ANY, _ANY)
+    key_form, item_form = form.parts if form.kind == "dict" else (ANY, ANY)
+    if key_form.kind == item_form.kind == "any" and is_builtin(dict(value)):
+        return {}
     keys = [describe(key_form, key) for key in value]
     items = [describe(item_form, item) for item in value.values()]
     if not (any(keys) or any(items)):
@@ -122,30 +134,16 @@ def _describe_record(form: Form, value: Any) -> Hint:
     fields = {
         name: hint
         for name, field in form.fields.items()
-        if (hint := describe(field.form, _get(value, name)))
+        if (hint := describe(field.form, get_field(value, name)))
     }
     if not is_pydantic(form.cls):
         return {"fields": fields}
-    extras = _describe_dict(_ANY, value.__pydantic_extra__) if value.__pydantic_extra__ else {}
+    extras = _describe_dict(ANY, value.__pydantic_extra__) if value.__pydantic_extra__ else {}
     return {
         "fields": fields,
         "unset": sorted(form.fields.keys() - value.__pydantic_fields_set__),
         "extras": {key: part for key, part in extras.items() if part},
     }
-
-
-def _get(record: Any, name: str) -> Any:
-    if isinstance(record, dict):
-        return record.get(name, _ABSENT)
-    if hasattr(type(record), "__pydantic_fields_set__"):  # a deprecated field warns when read
-        return vars(record).get(name, _ABSENT)
-    return getattr(record, name, _ABSENT)
-
-
-def _item_forms(form: Form, size: int) -> list[Form]:
-    if form.kind == "tuple" and len(form.parts) == size:
-        return list(form.parts)
-    return [form.parts[0] if form.kind == "list" else _ANY] * size
 
 
 def _order(collection: Any, items: list[Any]) -> list[int] | None:
@@ -155,61 +153,6 @@ def _order(collection: Any, items: list[Any]) -> list[int] | None:
         return ranks(map(to_json, items))
     except TypeError:  # only pydantic can write them
         return ranks(map(str, items))
-
-
-def _member(union: Form, value: Any) -> Form:
-    """The member that a value belongs to: by its own class if possible, else by a base."""
-    for test in (_is_exactly, _is_instance, _is_alike):
-        for member in union.parts:
-            if test(member, value):
-                return member
-    return _ANY
-
-
-def _is_exactly(form: Form, value: Any) -> bool:
-    is_same_class = form.cls is object or type(value) is _class_read(form)
-    return is_same_class and form.kind != "any" and _is_instance(form, value)
-
-
-def _is_alike(form: Form, value: Any) -> bool:
-    if isinstance(value, set | frozenset):
-        return form.cls in (set, frozenset)
-    plain = plain_scalar(value)
-    return type(plain) is form.cls or (type(plain) is int and form.cls is float)
-
-
-def _is_instance(form: Form, value: Any) -> bool:
-    if form.kind == "any":
-        return True
-    if form.kind == "union":
-        return _member(form, value) is not _ANY
-    if form.kind == "choice" and form.cls is object:
-        return isinstance(value, str | int | None) and value in form.choices
-    if form.kind == "record" and issubclass(form.cls, dict):
-        required = {name for name, field in form.fields.items() if field.required}
-        if not (isinstance(value, dict) and required <= value.keys() <= form.fields.keys()):
-            return False
-        return all(_holds(form.fields[name].form, item) for name, item in value.items())
-    # pydantic's marker classes, such as AwareDatetime, have no instances.
-    if not isinstance(value, form.declared):
-        return False
-    if form.kind == "record":
-        # Only the fields tell Box[A] from Box[B].
-        fields = form.fields.values() if get_args(form.annotation) else ()
-        return all(_holds(field.form, _get(value, field.name)) for field in fields)
-    if form.kind == "dict":
-        keys, items = form.parts
-        return all(_holds(keys, key) and _holds(items, item) for key, item in value.items())
-    if form.kind in ("list", "tuple"):
-        if not isinstance(value, _COLLECTIONS):
-            return False
-        is_whole = form.kind == "list" or len(value) == len(form.parts)
-        return is_whole and all(map(_holds, _item_forms(form, len(value)), value))
-    return True
-
-
-def _holds(form: Form, value: Any) -> bool:
-    return _is_instance(form, value) or _is_alike(form, value)
 
 
 @functools.lru_cache(maxsize=256)
@@ -241,19 +184,19 @@ def restore(form: Form, value: Any, hint: Hint, data: Any, *, is_shared: bool = 
     if form.kind == "union":
         with suppress(Exception):
             value = _as_member(form, value, hint, data)
-        form = _member(form, value)
+        form = member_of(form, value)
     with suppress(Exception):
         if isinstance(value, datetime | time):
             value = _restore_time(value, hint)
         elif form.kind == "record":
             value = _restore_record(form, value, hint, data, is_shared=is_shared)
         elif isinstance(value, dict):
-            value = _restore_dict(form, value, hint, data)
-        elif type(value) in _COLLECTIONS and "items" in hint:
+            value = _reorder(_restore_dict(form, value, hint, data), hint.get("order", []))
+        elif type(value) in COLLECTIONS and "items" in hint:
             value = _restore_items(form, value, hint, data)
         if "factory" in hint and isinstance(value, dict):
             value = defaultdict(_FACTORIES[hint["factory"]], value)
-        elif "class" in hint and (form.kind != "choice" or form.cls is object):
+        elif "class" in hint and _may_change_class(form):
             value = convert(value, hint["class"], form.declared)
     return value
 
@@ -262,7 +205,7 @@ def _as_member(union: Form, value: Any, hint: Hint, data: Any) -> Any:
     """pydantic chooses a member for itself, so another choice is read again from the JSON."""
     if union.in_model and data is not None:
         for member, label in union.labels.items():
-            if label == hint.get("member") and not _is_exactly(member, value):
+            if label == hint.get("member") and not is_instance(member, value, exactly=True):
                 return read(member, data, hint)
     return value
 
@@ -285,13 +228,13 @@ def _restore_items(form: Form, value: Any, hint: Hint, data: Any) -> Any:
     hints = item_hints(hint, "items", len(items), _order(value, items))
     is_aligned = type(data) is list and len(data) == len(items)
     plain = data if is_aligned and not isinstance(value, set | frozenset) else [None] * len(items)
-    return type(value)(map(restore, _item_forms(form, len(items)), items, hints, plain))
+    return type(value)(map(restore, item_forms(form, len(items)), items, hints, plain))
 
 
 def _restore_dict(form: Form, value: dict[Any, Any], hint: Hint, data: Any) -> Any:
     if "keys" not in hint and "items" not in hint:
         return value
-    key_form, item_form = form.parts if form.kind == "dict" else (_ANY, _ANY)
+    key_form, item_form = form.parts if form.kind == "dict" else (ANY, ANY)
     texts = list(map(key_text, value))
     order, plain = ranks(texts), data if type(data) is dict else {}
     keys, items = (item_hints(hint, part, len(value), order) for part in ("keys", "items"))
@@ -303,11 +246,18 @@ def _restore_dict(form: Form, value: dict[Any, Any], hint: Hint, data: Any) -> A
     return restored
 
 
+def _reorder(value: dict[Any, Any], order: list[int]) -> dict[Any, Any]:
+    if not order or sorted(order) != list(range(len(value))):
+        return value
+    keys = sorted(value, key=key_text)
+    return type(value)({keys[place]: value[keys[place]] for place in order})
+
+
 def _restore_record(form: Form, value: Any, hint: Hint, data: Any, *, is_shared: bool) -> Any:
     changes = {
         name: restore(form.fields[name].form, old, inner, _field_data(form, name, data))
         for name, inner in hint.get("fields", {}).items()
-        if name in form.fields and (old := _get(value, name)) is not _ABSENT
+        if name in form.fields and (old := get_field(value, name)) is not ABSENT
     }
     if isinstance(value, dict):
         return value | changes
@@ -318,7 +268,7 @@ def _restore_record(form: Form, value: Any, hint: Hint, data: Any, *, is_shared:
         vars(value).update(changes)
         value.__pydantic_fields_set__.difference_update(form.fields.keys() & hint.get("unset", ()))
         if "extras" in hint and (extras := value.__pydantic_extra__):
-            restored = _restore_dict(_ANY, extras, hint["extras"], None)
+            restored = _restore_dict(ANY, extras, hint["extras"], None)
             object.__setattr__(value, "__pydantic_extra__", restored)
         return value
     is_struct = isinstance(value, msgspec.Struct)

@@ -40,7 +40,7 @@ def _find(name: str) -> Any:
         return None
     if found in _TRUSTED or issubclass(found, enum.Enum) or _is_named_tuple(found):
         return found
-    constructors = (found.__new__, found.__init__, type(found).__call__)  # type: ignore[misc]
+    constructors = (found.__new__, found.__init__, type(found).__call__)
     return None if any(isinstance(each, FunctionType) for each in constructors) else found
 
 

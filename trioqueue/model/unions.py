@@ -146,15 +146,16 @@ def _key_decoder(form: Form) -> Callable[[bytes], Any]:
 
 def _build(cls: Any, values: dict[str, Any]) -> Any:
     """As msgspec does it: without `__init__`, so that converters do not run a second time."""
-    if not (attrs.has(cls) or dataclasses.is_dataclass(cls)):
+    is_attrs = hasattr(cls, "__attrs_attrs__")
+    if not (is_attrs or hasattr(cls, "__dataclass_fields__")):
         return cls(**values)
     record: Any = object.__new__(cls)
     if hasattr(record, "__attrs_pre_init__"):
         record.__attrs_pre_init__()
-    for field in attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls):
+    for field in attrs.fields(cls) if is_attrs else dataclasses.fields(cls):
         value = values[field.name] if field.name in values else _default(field, record)
         object.__setattr__(record, field.name, value)
-    if attrs.has(cls):
+    if is_attrs:
         attrs.validate(record)
     for hook in ("__post_init__", "__attrs_post_init__"):
         if hasattr(record, hook):

@@ -148,9 +148,10 @@ class _Speller:
         state: dict[str, Any] = {}
         if with_extras and model.__pydantic_extra__:
             state["=extras"] = self.spell(model.__pydantic_extra__)
+        cls: Any = type(model)
         given = [
             name
-            for name, default in _defaults(type(model)).items()
+            for name, default in _defaults(cls).items()
             if name in model.__pydantic_fields_set__
             and name in names
             and self._is_default(model, name, default)
