@@ -11,6 +11,7 @@ from uuid import UUID, uuid4
 import attrs
 import pydantic
 import pytest
+from django.utils.functional import lazystr
 
 import trioqueue
 from support.apps import finish
@@ -85,6 +86,17 @@ class Mixed:
     line: Line
 
 
+class Metres(float): ...
+
+
+@trioqueue.job("ordinary")
+@attrs.frozen
+class Ordinary:
+    either: list[Line | Card]
+    length: float
+    label: str
+
+
 @pytest.mark.parametrize(
     "args",
     [
@@ -93,8 +105,9 @@ class Mixed:
         Aliased(**{"in": 1, "outward": 2}),
         Checked(3),
         Mixed([Card()], None, Line(Decimal(1))),
+        Ordinary([Card(), Line(Decimal(1))], Metres(1.5), lazystr("label")),
     ],
-    ids=["dataclass", "model", "aliases", "pydantic-dataclass", "mixed"],
+    ids=["dataclass", "model", "aliases", "pydantic-dataclass", "mixed", "ordinary"],
 )
 async def test_args_arrive_equal(app, args):
     seen = []

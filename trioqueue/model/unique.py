@@ -4,13 +4,13 @@ import enum
 import functools
 import hashlib
 import itertools
-import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
-from datetime import UTC, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal
 from typing import Any
+from uuid import UUID
 
 import attrs
 import msgspec
@@ -22,6 +22,8 @@ from trioqueue.model.errors import ConfigurationError, InvalidJob
 from trioqueue.model.values import difference, field_names, is_pydantic, plain_scalar
 
 _SPELT_ONE_WAY = frozenset({str, int, bool, type(None)})
+_SEQUENCES = (list, tuple, deque)
+_WRITTEN_BY_MSGSPEC = frozenset({UUID, date, time, timedelta, bytes})
 
 
 def _fields(value: Iterable[str] | None) -> tuple[str, ...] | None:
@@ -61,15 +63,17 @@ def unique_key_function(unique: Unique, kind: str, fields: list[str]) -> Callabl
     if unique.fields is not None:
         check_known(unique.fields, fields, "unique field", ConfigurationError)
     names = sorted(set(fields if unique.fields is None else unique.fields))
-    getters = [operator.attrgetter(name) for name in names]
     prefixed = hashlib.blake2b(to_json([kind, names]), digest_size=16)
     spellers: dict[type, _Speller] = {}
 
     def unique_key(args: Any) -> str:
         if (speller := spellers.get(type(args))) is None:
             speller = spellers[type(args)] = _Speller(type(args))
-        digest, spell = prefixed.copy(), speller.spell
-        digest.update(to_json([spell(get(args)) for get in getters]))
+        digest, spelt = prefixed.copy(), []
+        for name in names:
+            value = getattr(args, name)
+            spelt.append(value if type(value) in _SPELT_ONE_WAY else speller.spell(value))
+        digest.update(to_json(spelt))
         if speller.is_model and (state := speller.model_state(args, names, unique.fields is None)):
             digest.update(to_json(state))
         if speller.is_ambiguous and (members := speller.members(args, names)):
@@ -82,13 +86,11 @@ def unique_key_function(unique: Unique, kind: str, fields: list[str]) -> Callabl
 class _Speller:
     """Spells the values inside one class so that those which are equal have the same JSON."""
 
-    def __init__(self, cls: type, *, with_classes: bool = False) -> None:
+    def __init__(self, cls: type) -> None:
         self._codec: Codec[Any] = Codec(cls, cls.__name__)
-        self._with_classes = with_classes
         form = self._codec.form
         self.is_model = is_pydantic(cls)
-        self.is_ambiguous = form.is_ambiguous and not with_classes
-        self._classes = _Speller(cls, with_classes=True) if self.is_ambiguous else self
+        self.is_ambiguous = form.is_ambiguous
         # The Structs that only their tags tell from another member of a union.
         self._tags = {
             one.cls: one.tag.form.choices
@@ -101,12 +103,6 @@ class _Speller:
     def spell(self, value: Any) -> Any:
         if type(value) in _SPELT_ONE_WAY:
             return value
-        spelt = self._spell(value)
-        if self._with_classes and not isinstance(plain_scalar(value), dict | list | float):
-            return {"=class": type(value).__name__, "value": spelt}
-        return spelt
-
-    def _spell(self, value: Any) -> Any:
         if isinstance(value, float):
             return int(value) if value.is_integer() else value
         if isinstance(value, Decimal):
@@ -116,7 +112,7 @@ class _Speller:
             return value.astimezone(UTC)
         if isinstance(value, time) and value.tzinfo and value.utcoffset() is None:
             return [value, str(value.tzinfo)]  # a time of day in a named zone is no instant
-        if isinstance(value, list | tuple | deque):
+        if isinstance(value, _SEQUENCES):
             return [self.spell(item) for item in value]
         if isinstance(value, Set):
             return sorted(map(self.spell, value), key=to_json)
@@ -131,10 +127,12 @@ class _Speller:
         return spelt | self.model_state(value, names, True) if is_pydantic(cls) else spelt
 
     def _spell_other(self, value: Any) -> Any:
+        if type(value) in _WRITTEN_BY_MSGSPEC or isinstance(value, enum.Enum):
+            return value
         if value is msgspec.UNSET:
             return {"=unset": True}
-        if not isinstance(value, enum.Enum) and (plain := plain_scalar(value)) is not value:
-            return self._spell(plain) if isinstance(plain, float) else plain
+        if (plain := plain_scalar(value)) is not value:
+            return self.spell(plain) if isinstance(plain, float) else plain
         try:
             to_json(value)
         except TypeError:  # only pydantic can write it, as a URL or an IP address
@@ -160,21 +158,39 @@ class _Speller:
 
     def _is_default(self, model: Any, name: str, default: Callable[..., Any]) -> bool:
         try:
-            return to_json(self.spell(default(model))) == to_json(self.spell(vars(model)[name]))
+            usual, value = default(model), vars(model)[name]
+            if type(usual) in _SPELT_ONE_WAY and type(value) is type(usual):
+                return bool(usual == value)
+            return to_json(self.spell(usual)) == to_json(self.spell(value))
         except Exception:  # a default need not be a value that could be stored
             return False
 
     def members(self, args: Any, names: list[str]) -> dict[str, Any]:
-        """With their classes, the fields whose JSON alone would be read as another member."""
+        """The classes inside those fields whose JSON alone would be read as another member."""
         try:
             read = self._codec.decode(to_json(args))
         except InvalidJob:
             read = None
         return {
-            name: self._classes.spell(getattr(args, name))
+            name: self._classes(getattr(args, name))
             for name in names
             if difference(getattr(args, name), getattr(read, name, None), name)
         }
+
+    def _classes(self, value: Any) -> Any:
+        """The names of the classes inside a value, in the order in which `spell` has them."""
+        inner: list[Any]
+        if isinstance(value, Mapping):
+            keys = sorted(value, key=lambda key: to_json(self.spell(key)))
+            return [[self._classes(key), self._classes(value[key])] for key in keys]
+        if isinstance(value, Set):
+            inner = sorted(to_json([self.spell(item), self._classes(item)]) for item in value)
+        elif isinstance(value, _SEQUENCES):
+            inner = [self._classes(item) for item in value]
+        else:
+            names = sorted(field_names(type(value)) or ())
+            inner = [self._classes(getattr(value, name)) for name in names]
+        return ["int" if type(value) is float else type(value).__qualname__, inner]  # 1.0 is 1
 
 
 @functools.lru_cache(maxsize=1024)

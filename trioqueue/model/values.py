@@ -98,7 +98,7 @@ def leaves(value: Any, path: str, depth: int = 1) -> Iterator[tuple[str, Any]]:
 
 def scalar_fault(value: Any) -> str | None:
     """Why a scalar that JSON can spell must still not be stored."""
-    if not isinstance(value, str | int | float | None):
+    if _is_lazy_text(value) or type(value).__module__ == "numpy":
         value = plain_scalar(value)
     if isinstance(value, str) and not is_storable(value):
         return "holds NUL or a lone surrogate, which PostgreSQL cannot store; send it as bytes"
@@ -120,13 +120,16 @@ def _private(value: Any) -> object:
 
 def difference(sent: Any, received: Any, path: str) -> str | None:
     """Where, and how, `received` is not what was `sent`."""
+    if type(sent) is type(received) and type(sent) in (str, int, float) and sent == received:
+        return None
     if isinstance(sent, datetime) and isinstance(received, datetime):
         # In a repeated hour, `==` is false between zones even for the same instant.
         sent, received = sent.astimezone(UTC), received.astimezone(UTC)
     ours, theirs = _children(sent), _children(received)
     both_mappings = isinstance(sent, Mapping) and isinstance(received, Mapping)
-    is_subclass = type(received) in (list, tuple) and isinstance(sent, type(received))
-    same_shape = both_mappings or is_subclass or type(sent) is type(received)
+    same_shape = both_mappings or type(sent) is type(received)
+    if not same_shape and type(received) in (list, tuple):
+        same_shape = isinstance(sent, type(received))
     if ours is not None and theirs is not None and same_shape and not isinstance(sent, Set):
         if both_mappings and sent.keys() != received.keys():
             return f"the keys of {path} would arrive changed; use str keys, or annotate their type"

@@ -1,7 +1,9 @@
 """What is decoded with its hints cannot be told from what was sent."""
 
+import contextlib
 import dataclasses
 import enum
+import itertools
 import json
 import random
 from collections import Counter, OrderedDict, defaultdict
@@ -304,6 +306,20 @@ def test_a_fault_deep_in_unions_is_found_quickly_and_named():
     with pytest.raises(InvalidJob, match=r"args\.left\.left") as caught:
         Codec(Add | Mul, "args").decode(deep)
     assert "secret" not in str(caught.value)
+
+
+def test_unions_nest_as_deeply_as_args_may():
+    value = 1
+    for _ in range(99):
+        value = Mul(value, 1)
+    assert deliver(Add | Mul, value) == value
+
+
+def test_a_value_of_any_other_type_is_refused_or_arrives_equal():
+    for (annotation, _), (_, value) in itertools.product(CASES, repeat=2):
+        with contextlib.suppress(InvalidJob):
+            received = deliver(annotation, value)
+            assert received == value or portrait(received) == portrait(value)
 
 
 def test_a_class_with_a_union_is_built_and_checked_like_any_other():
