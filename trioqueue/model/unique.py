@@ -113,12 +113,14 @@ class _Speller:
         if isinstance(value, time) and value.tzinfo and value.utcoffset() is None:
             return [value, str(value.tzinfo)]  # a time of day in a named zone is no instant
         if isinstance(value, _SEQUENCES):
-            return [self.spell(item) for item in value]
+            return [item if type(item) in _SPELT_ONE_WAY else self.spell(item) for item in value]
+        if type(value) is dict or isinstance(value, Mapping):
+            pairs = [(self.spell(key), self.spell(item)) for key, item in value.items()]
+            if len(pairs) > 1:
+                pairs.sort(key=lambda pair: to_json(pair[0]))
+            return {"pairs": pairs}
         if isinstance(value, Set):
             return sorted(map(self.spell, value), key=to_json)
-        if isinstance(value, Mapping):
-            pairs = [(self.spell(key), self.spell(item)) for key, item in value.items()]
-            return {"pairs": sorted(pairs, key=lambda pair: to_json(pair[0]))}
         if (names := field_names(cls := type(value))) is None:
             return self._spell_other(value)
         spelt = {name: self.spell(getattr(value, name)) for name in sorted(names)}
