@@ -1,13 +1,16 @@
 """The public names of the package."""
 
 from trioqueue.app import App, Router
+from trioqueue.app.kinds import job, untyped
 from trioqueue.app.topics import Topic
-from trioqueue.engine.observers import EventStream
+from trioqueue.engine.record.observers import EventStream
 from trioqueue.model.errors import (
     CancelJob,
     ConfigurationError,
     DatabaseUnavailable,
+    DuplicateJob,
     InvalidJob,
+    JobChanged,
     JobNotFound,
     JobNotOwned,
     MissingExtra,
@@ -23,7 +26,6 @@ from trioqueue.model.errors import (
 )
 from trioqueue.model.events import Event, EventType, Metric
 from trioqueue.model.job import Job
-from trioqueue.model.kinds import job, untyped
 from trioqueue.model.messages import Message, Publish, Published, SubscriptionInfo
 from trioqueue.model.operations import Activity, Finding, WorkerInfo
 from trioqueue.model.options import Insert, Inserted
@@ -46,6 +48,7 @@ __all__ = [
     "CancelJob",
     "ConfigurationError",
     "DatabaseUnavailable",
+    "DuplicateJob",
     "Event",
     "EventStream",
     "EventType",
@@ -56,6 +59,7 @@ __all__ = [
     "Inserted",
     "InvalidJob",
     "Job",
+    "JobChanged",
     "JobNotFound",
     "JobNotOwned",
     "JobRecord",

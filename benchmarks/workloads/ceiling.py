@@ -21,11 +21,11 @@ begin
     values (v_worker, 'ceiling', '{}', '{}', '1 hour');
     loop
         v_claim := v_claim + 1;
-        select array_agg(id), max(run_at), max(id) into v_ids, v_at, v_id
+        select ids, run_times[cardinality(ids)], ids[cardinality(ids)] into v_ids, v_at, v_id
         from {schema}.claim_jobs(v_worker, v_claim, jsonb_build_array(jsonb_build_object(
-            'queue', 'queue0', 'kinds', array['kind0'], 'wanted', 1000, 'free', 100, 'threads', 0,
+            'queue', 'queue0', 'kinds', array['kind0'], 'wanted', 1000, 'free', 100,
             'after_priority', 0, 'after_run_at', v_at, 'after_id', v_id
-        )), false) where id is not null;
+        )), null, false);
         commit;
         exit when v_ids is null;
         -- The other's claim may hold a lock on some, which are then tried again.

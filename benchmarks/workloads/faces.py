@@ -10,7 +10,7 @@ import uvloop
 import trioqueue
 from benchmarks.shape import PLAIN
 from benchmarks.workloads import single_insert
-from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.loops import run_without_loop
 
 WARM_UP = 50
 
@@ -100,13 +100,13 @@ def _on_trio(coroutine):
 FACES = {
     "trio": (_on_trio, pooled),
     "asyncio": (uvloop.run, pooled),
-    "app.sync": (run_blocking, blocking),
-    "psycopg": (run_blocking, psycopg_connection),
+    "app.sync": (run_without_loop, blocking),
+    "psycopg": (run_without_loop, psycopg_connection),
     "asyncpg": (uvloop.run, asyncpg_connection),
-    "SQLAlchemy": (run_blocking, sqlalchemy_connection),
+    "SQLAlchemy": (run_without_loop, sqlalchemy_connection),
     "SQLAlchemy, async": (uvloop.run, sqlalchemy_async_connection),
-    "Django": (run_blocking, django_connection),
-    "plain SQL": (run_blocking, plain_sql),
+    "Django": (run_without_loop, django_connection),
+    "plain SQL": (run_without_loop, plain_sql),
 }
 
 

@@ -16,7 +16,7 @@ from psycopg.rows import dict_row, scalar_row
 from sqlalchemy import orm
 from sqlalchemy.ext import asyncio as alchemy
 
-from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.loops import run_without_loop
 
 
 async def done(result):
@@ -180,17 +180,17 @@ def _async_scoped(engine):
 PRODUCERS = {
     "pool-trio": (on_trio, pooled),
     "pool-asyncio": (asyncio.run, pooled),
-    "psycopg": (run_blocking, stock_psycopg(row_factory=dict_row)),
+    "psycopg": (run_without_loop, stock_psycopg(row_factory=dict_row)),
     "psycopg-raw-cursor": (
-        run_blocking,
+        run_without_loop,
         stock_psycopg(row_factory=scalar_row, cursor_factory=psycopg.RawCursor),
     ),
     "psycopg-async": (asyncio.run, async_psycopg),
-    "psycopg2": (run_blocking, stock_psycopg2),
+    "psycopg2": (run_without_loop, stock_psycopg2),
     "asyncpg": (asyncio.run, stock_asyncpg),
-    "django": (run_blocking, django),
+    "django": (run_without_loop, django),
     **{
-        f"sqlalchemy-{driver}-{name}": (run_blocking, sqlalchemy_over(driver, open_on, True))
+        f"sqlalchemy-{driver}-{name}": (run_without_loop, sqlalchemy_over(driver, open_on, True))
         for driver, name, open_on in [
             ("psycopg", "connection", sqlalchemy.Engine.connect),
             ("psycopg", "session", orm.Session),

@@ -17,7 +17,7 @@ import trio
 import trioqueue
 from support.apps import PATIENCE, Work, at_once, finish, finish_all, kind, reaches, sql, until
 from trioqueue import ShutdownResult, State
-from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.loops import run_without_loop
 
 
 class OnTrio:
@@ -55,7 +55,7 @@ class Awaitables:
 
 class InThread:
     def register(self, app, cls, body):
-        app.handler(cls)(lambda job: run_blocking(body(job)))
+        app.handler(cls)(lambda job: run_without_loop(body(job)))
 
     async def hang(self, job):
         while True:
@@ -242,7 +242,7 @@ async def test_a_def_that_outlives_its_timeout_keeps_its_job_until_it_returns(ap
     @app.handler(slow)
     def stubborn(job):
         with contextlib.suppress(trio.Cancelled):
-            run_blocking(InThread().hang(job))
+            run_without_loop(InThread().hang(job))
         timed_out.set()
         release.wait(PATIENCE)
 

@@ -203,7 +203,7 @@ async def test_a_transaction_with_many_queues_wakes_each_but_takes_few_locks(app
     queues = [f"tenant{n}" for n in range(3000)]
     held = "select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()"
     with psycopg.connect(database_url, autocommit=True) as listener:
-        listener.execute(f"listen {app._binding.database.sql.channel}")
+        listener.execute(f"listen {app._client.database.sql.channel}")
         async with app.connect(), app.transaction() as conn:
             for queue in queues[:100]:
                 await app.insert(Work(), queue=queue, conn=conn)

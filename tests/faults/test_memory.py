@@ -56,8 +56,10 @@ def load(database_url, schema):
             database_url,
             f"""
             select {private(schema, "insert_jobs")}(jsonb_build_array(jsonb_build_object(
-                'kind', 'work', 'queue', 'default', 'priority', 0, 'max_attempts', 2,
-                'args',
+                'options', jsonb_build_object(
+                    'kind', 'work', 'queue', 'default', 'priority', 0, 'max_attempts', 2
+                ),
+                'joined_args',
                 string_agg(format('{{"n":%s,"text":"%s"}}', n, repeat('x', {size})), chr(30))
             ))) is null
             from generate_series(1, {jobs}) as n group by n / {10**7 // (size + 100)}

@@ -124,7 +124,7 @@ async def test_of_a_hundred_commits_at_once_few_queue_up_to_notify(app, database
                 stack.enter_context(psycopg.connect(database_url, autocommit=True))
                 for _ in range(101)
             ]
-            listener.execute(f"listen {app._binding.database.sql.channel}")
+            listener.execute(f"listen {app._client.database.sql.channel}")
             for conn in conns:
                 conn.execute("begin")
             slices = {conn.execute(SLICE_OF_TIME).fetchone() for conn in conns}

@@ -71,7 +71,7 @@ async def test_a_refusal_at_the_start_is_a_schema_error(app, database_url, schem
 @pytest.fixture
 def closed_as_idle(monkeypatch, database_url):
     """Has the server close the pool's connection just after the pool has found it alive."""
-    monkeypatch.setattr("trioqueue.store.pool.is_alive", lambda session: True)
+    monkeypatch.setattr("trioqueue.store.connection.pool.is_alive", lambda session: True)
 
     async def close(app):
         async with app.connection() as conn:

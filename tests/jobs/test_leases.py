@@ -107,11 +107,14 @@ async def test_a_worker_frozen_in_the_middle_of_a_reply_loses_its_locks(
         first.signal(signal.SIGSTOP)
         [(worker,)] = sql(database_url, f"select id from {schema}.worker")
         inserted = await app.insert_many([Task()] * 3)
-        request = '[{"queue": "default", "kinds": ["task"], "wanted": 3, "threads": 0, '
+        request = '[{"queue": "default", "kinds": ["task"], "wanted": 3, '
         request += '"after_priority": -1, "after_run_at": 0, "after_id": 0}]'
         with suppress(psycopg.OperationalError), psycopg.connect(database_url) as stuck:
-            claim = f"select * from {private(schema, 'claim_jobs')}({worker}, 1000, %s, false)"
-            assert len(stuck.execute(claim, [request]).fetchall()) == 4
+            claim = (
+                f"select * from {private(schema, 'claim_jobs')}({worker}, 1000, %s, null, false)"
+            )
+            [(_, ids, *_)] = stuck.execute(claim, [request]).fetchall()
+            assert len(ids) == 3
             await fleet.start()
             jobs = await finish_all(app, inserted)
     assert {job.state for job in jobs} == {"completed"}

@@ -13,8 +13,6 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, NoReturn, Self, Unpack
 
-from trioqueue.app import transactions
-from trioqueue.app.binding import Binding
 from trioqueue.app.declarations import Declaration, HandlerSpec
 from trioqueue.app.doctor import diagnose
 from trioqueue.app.jobs import Jobs
@@ -25,12 +23,17 @@ from trioqueue.app.schedules import Schedules
 from trioqueue.app.subscriptions import Topics
 from trioqueue.app.sync import SyncApp
 from trioqueue.app.workers import Workers
-from trioqueue.engine.observers import EventStream
+from trioqueue.bridge.asyncio_loop import AsyncioLoop
+from trioqueue.engine.client import Client
+from trioqueue.engine.record.observers import EventStream
+from trioqueue.engine.registry import Handler, Registry
+from trioqueue.engine.worker import Worker
 from trioqueue.model.checks import check_int
 from trioqueue.model.current import using_app
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import ConfigurationError, UsageError
-from trioqueue.model.kinds import OMITTED, check_retry
+from trioqueue.model.kinds import check_retry
+from trioqueue.model.omitted import OMITTED
 from trioqueue.model.operations import Finding
 from trioqueue.model.options import Inserted, InsertOptions
 from trioqueue.model.queues import Queue, check_queues
@@ -40,6 +43,8 @@ from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.stack import Stack, as_list
 from trioqueue.runtime import run
 from trioqueue.runtime.shutdown import Shutdown, ShutdownResult
+from trioqueue.store.connection import transactions
+from trioqueue.store.connection.database import Database
 from trioqueue.store.schema import MigrationPolicy
 from trioqueue.store.script import as_script, migration_statements
 from trioqueue.store.sql import latest_version
@@ -76,8 +81,13 @@ class App(Router):
         self._queues = check_queues({} if queues is None else queues)
         self._retry = check_retry(retry)
         self._http = http
+        self._asyncio_loop = AsyncioLoop()
+        # Of the latest run.
         self._server: HttpServer | None = None
-        self._binding = self._bind(load_settings({"database": database, **settings}, os.environ))
+        self._worker: Worker | None = None
+        self._client = self._new_client(
+            load_settings({"database": database, **settings}, os.environ)
+        )
         self.shutdown = Shutdown()
         self.jobs = Jobs(self)
         self.queues = Queues(self)
@@ -89,12 +99,12 @@ class App(Router):
     @property
     def settings(self) -> Settings:
         """The settings in force."""
-        return self._binding.settings
+        return self._client.registry.settings
 
     def configure(self, database: str | None = None, **settings: Unpack[SettingArguments]) -> None:
         """Change some settings of an app that is neither connected nor running."""
         changed = load_settings({"database": database, **settings}, {}, self.settings)
-        self._rebind(self._bind(changed))
+        self._replace_client(self._new_client(changed))
 
     @contextmanager
     def configured(
@@ -106,14 +116,14 @@ class App(Router):
         try:
             yield self
         finally:
-            self._rebind(self._bind(before))
+            self._replace_client(self._new_client(before))
 
     # The ways in.
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Self]:
         """Insert, publish and inspect only: no handlers run, and signals are untouched."""
-        database = self._binding.database
+        database = self._client.database
         async with database.opened(database.policy_on_connect):
             with using_app(self):
                 yield self
@@ -135,7 +145,7 @@ class App(Router):
     @property
     def conninfo(self) -> str:
         """A libpq connection string for its database, an embedded one too, with any password."""
-        return self._binding.database.conninfo
+        return self._client.database.conninfo
 
     @property
     def serves_http(self) -> bool:
@@ -154,7 +164,7 @@ class App(Router):
 
         Returns the versions that this applied.
         """
-        async with self._binding.database.opened(MigrationPolicy.REPAIR) as applied:
+        async with self._client.database.opened(MigrationPolicy.REPAIR) as applied:
             return applied
 
     def migration_statements(self, from_version: int = 0) -> list[str]:
@@ -163,7 +173,7 @@ class App(Router):
         Commit each statement of an upgrade alone, so that no lock is held across them.
         """
         check_int(from_version, "from_version", ConfigurationError, low=0, high=latest_version())
-        return migration_statements(self._binding.database.sql, from_version)
+        return migration_statements(self._client.database.sql, from_version)
 
     def migration_sql(self, from_version: int = 0) -> str:
         """`migration_statements` as one script, with the line `-- statement` before each."""
@@ -174,7 +184,7 @@ class App(Router):
 
         A transaction counts as holding back vacuum once it has been open for `patience`.
         """
-        return await diagnose(self._binding.database, to_seconds(patience, "patience", UsageError))
+        return await diagnose(self._client.database, to_seconds(patience, "patience", UsageError))
 
     # Producing.
 
@@ -182,50 +192,50 @@ class App(Router):
         self, args: object, *, conn: object = OMITTED, **options: Unpack[InsertOptions]
     ) -> Inserted:
         """Insert one job, in `conn`'s transaction if one is given."""
-        binding = self._binding
-        conn = transactions.resolve_conn(binding.database, conn)
-        [inserted] = await binding.inserter.insert([args], conn, options)
+        client = self._client
+        conn = transactions.conn_for_insert(client.database, conn)
+        [inserted] = await client.inserter.insert([args], conn, options)
         return inserted
 
     async def insert_many(
         self, jobs: Iterable[object], *, conn: object = OMITTED, **options: Unpack[InsertOptions]
     ) -> list[Inserted]:
         """Insert all of `jobs` or none. Wrap one in `Insert` to give it options of its own."""
-        binding = self._binding
-        conn = transactions.resolve_conn(binding.database, conn)
-        return await binding.inserter.insert(jobs, conn, options)
+        client = self._client
+        conn = transactions.conn_for_insert(client.database, conn)
+        return await client.inserter.insert(jobs, conn, options)
 
     def transaction(self) -> AbstractAsyncContextManager[transactions.Connection]:
         """A pooled connection in a transaction, which commits unless the block raises."""
-        return transactions.transaction(self._binding.database)
+        return transactions.transaction(self._client.database)
 
     def connection(self) -> AbstractAsyncContextManager[transactions.Connection]:
         """A pooled connection, in autocommit."""
-        return transactions.connection(self._binding.database)
+        return transactions.connection(self._client.database)
 
     @asynccontextmanager
     async def events(self, buffer: int = 10_000) -> AsyncIterator[EventStream]:
         """What happens to jobs in this process. A reader `buffer` behind loses the oldest."""
         size = check_int(buffer, "buffer", ConfigurationError)
-        with self._binding.host.observers.stream(size) as stream:
+        with self._client.observers.stream(size) as stream:
             yield stream
 
-    # Keeping the binding in step with the declarations.
+    # Keeping the client in step with the settings and the declarations.
 
     def _apps(self) -> list["App"]:
         return [self]
 
-    def _bind(self, settings: Settings) -> Binding:
-        binding = Binding(self, settings, self._plugins, self._retry)
+    def _new_client(self, settings: Settings) -> Client:
+        client = Client(self, Registry(settings, self._plugins, self._retry), Database(settings))
         for spec in self._declared(HandlerSpec):
-            binding.host.add_handler(binding.bind(spec))
-        return binding
+            client.add_handler(_resolve(client.registry, spec))
+        return client
 
-    def _rebind(self, binding: Binding) -> None:
-        self._binding.database.stop_keeping_open()
-        if self.shutdown._is_running or self._binding.database.is_open:
+    def _replace_client(self, client: Client) -> None:
+        self._client.database.stop_keeping_open()
+        if self.shutdown._is_running or self._client.database.is_open:
             raise UsageError("settings cannot change while the app is connected or running")
-        self._binding = binding
+        self._client = client
 
     def _check(self, declarations: Sequence[Declaration]) -> None:
         if self.shutdown._is_running:
@@ -233,10 +243,16 @@ class App(Router):
         super()._check(declarations)
         for declaration in declarations:
             if isinstance(declaration, HandlerSpec):
-                self._binding.bind(declaration)  # finds the mistakes of the kind's plugins
+                # Finds the mistakes of the kind's plugins.
+                _resolve(self._client.registry, declaration)
 
     def _accept(self, declarations: Sequence[Declaration]) -> None:
         super()._accept(declarations)
         for declaration in declarations:
             if isinstance(declaration, HandlerSpec):
-                self._binding.host.add_handler(self._binding.bind(declaration))
+                self._client.add_handler(_resolve(self._client.registry, declaration))
+
+
+def _resolve(registry: Registry, spec: HandlerSpec) -> Handler:
+    runner = (spec.runner or registry.settings.runner) if spec.is_async else "thread"
+    return registry.resolve(spec.kind, spec.function, runner)

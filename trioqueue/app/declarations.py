@@ -26,6 +26,8 @@ Args_co = TypeVar("Args_co", covariant=True)
 
 @attrs.frozen(eq=False)
 class HandlerSpec:
+    """A handler or a subscriber, before any app's defaults are applied to it."""
+
     kind: Kind
     function: Callable[[Job[Any]], Any]
     is_async: bool
@@ -42,6 +44,8 @@ class Registers(Protocol[Args_co]):
 
 @attrs.frozen
 class TopicName:
+    """Stands for a topic, so that no app has two of one name."""
+
     name: str
 
 

@@ -9,10 +9,11 @@ import psycopg
 
 from trioqueue.model.errors import SchemaError, StartupError
 from trioqueue.model.operations import Finding
-from trioqueue.store.database import Database
-from trioqueue.store.listening import delivers
+from trioqueue.store import diagnostics, queues, workers
+from trioqueue.store.connection.database import Database
+from trioqueue.store.connection.listening import delivers
+from trioqueue.store.connection.sessions import close_session
 from trioqueue.store.schema import check_schema, missing_functions, read_state
-from trioqueue.store.sessions import close_session
 
 _MOST_SKEW = 2.0
 _JOBS_CHECKED_PER_QUEUE = 5000
@@ -50,18 +51,20 @@ async def _verdict(check: Callable[[], Awaitable[Verdict]]) -> Verdict:
 
 
 class _Doctor:
+    """Each method is one check, and gives whether all is well and what it found."""
+
     def __init__(self, database: Database, patience: float) -> None:
         self._database = database
         self._patience = patience
         self._has_schema = False
 
     async def connection(self) -> Verdict:
-        [(version, _, is_read_only, is_durable)] = await self._database.run("server_state")
-        if is_read_only:
-            return False, f"PostgreSQL {version} is read-only here; connect to the primary"
-        if not is_durable:
+        server = await diagnostics.server_state(self._database)
+        if server.is_read_only:
+            return False, f"PostgreSQL {server.version} is read-only here; connect to the primary"
+        if not server.is_durable:
             return False, "fsync or synchronous_commit is off, so a crash can lose committed jobs"
-        return True, f"PostgreSQL {version}"
+        return True, f"PostgreSQL {server.version}"
 
     async def schema(self) -> Verdict:
         sql = self._database.sql
@@ -70,7 +73,13 @@ class _Doctor:
             self._has_schema = True
             if missing := await missing_functions(session, sql):
                 return False, f'"{sql.schema}" lacks {_some(missing)}; run `trioqueue migrate`'
-            return True, f'"{sql.schema}" is at version {(await read_state(session, sql)).version}'
+            version = (await read_state(session, sql)).version
+        if await diagnostics.ids_repeat(self._database):
+            return False, (
+                "the sequence of job ids is behind the stored jobs, as after a logical-replication "
+                "cutover, so ids repeat; run `trioqueue migrate`"
+            )
+        return True, f'"{sql.schema}" is at version {version}'
 
     async def listen(self) -> Verdict:
         session = await self._database.open_session(listening=True)
@@ -85,7 +94,7 @@ class _Doctor:
 
     async def clock(self) -> Verdict:
         asked = time.time()
-        [(_, theirs, *_)] = await self._database.run("server_state")
+        theirs = (await diagnostics.server_state(self._database)).now
         ours = datetime.fromtimestamp((asked + time.time()) / 2, UTC)
         skew = (ours - theirs).total_seconds()
         found = f"{abs(skew):.3f} s {'ahead of' if skew > 0 else 'behind'} the database's"
@@ -95,24 +104,31 @@ class _Doctor:
 
     async def handlers(self) -> Verdict:
         self._need_schema()
-        rows = await self._database.run("unhandled", [_JOBS_CHECKED_PER_QUEUE, 0])
-        if not rows:
-            return True, "every due job has a live worker"
-        listed = _some([f"{kind} in queue {queue}" for queue, kind, _ in rows])
-        return False, f"no live worker handles the due jobs of {listed}; start one, or cancel them"
+        found = await queues.unhandled(self._database, most=_JOBS_CHECKED_PER_QUEUE, due_for=0)
+        problems = []
+        if listed := _some([f"{e.kind} in queue {e.queue}" for e in found if not e.unfit]):
+            problems.append(
+                f"no live worker handles the due jobs of {listed}; start one, or cancel them"
+            )
+        if listed := _some([f"{e.kind} in queue {e.queue}" for e in found if e.unfit]):
+            problems.append(
+                f"some due jobs of {listed} are from newer code than any live worker has, whose "
+                "log says what it lacks; deploy that code, or name the field in ignored_fields"
+            )
+        return not problems, ". And ".join(problems) or "every due job has a live worker"
 
     async def workers(self) -> Verdict:
         self._need_schema()
-        rows = await self._database.run("worker_problems")
-        if not rows:
+        if not (found := await workers.problems(self._database)):
             return True, "none reports a problem"
-        return False, "; ".join(f"{_some(names)}: {problem}" for problem, names in rows)
+        return False, "; ".join(f"{_some(each.workers)}: {each.problem}" for each in found)
 
     async def vacuum(self) -> Verdict:
-        rows = await self._database.run("old_snapshots", {"seconds": self._patience})
-        if not rows:
+        if not (found := await diagnostics.old_snapshots(self._database, self._patience)):
             return True, f"no transaction has been open for over {self._patience:g} s"
-        listed = _some([name if age is None else f"{name} for {age:.0f} s" for name, age in rows])
+        listed = _some(
+            [e.name if e.seconds is None else f"{e.name} for {e.seconds:.0f} s" for e in found]
+        )
         return False, f"held back by {listed}; the job table grows until that ends"
 
     def _need_schema(self) -> None:

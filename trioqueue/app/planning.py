@@ -5,8 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from trioqueue.app.declarations import HandlerSpec, TopicName
-from trioqueue.engine.duties import Duties
-from trioqueue.engine.worker import Worker
+from trioqueue.engine.config import WorkerConfig
 from trioqueue.model.checks import check_known
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.queues import Queue
@@ -29,8 +28,8 @@ _NEED_A_DATABASE: tuple[type, ...] = (HandlerSpec, TopicName, PeriodicJob)
 
 
 def make_plan(app: "App") -> Plan:
-    binding, settings = app._binding, app.settings
-    duties = duties_of(app)
+    client, settings = app._client, app.settings
+    config = worker_config(app)
     uses_database = bool(
         settings.database or app._queues or any(map(app._declared, _NEED_A_DATABASE))
     )
@@ -45,7 +44,8 @@ def make_plan(app: "App") -> Plan:
             # First: if its port is taken, no job has been claimed.
             made.append(app._server)
         if uses_database:
-            made.append(Worker(binding.host, duties))
+            app._worker = client.make_worker(config, app._asyncio_loop)
+            made.append(app._worker)
         return made
 
     return Plan(
@@ -53,15 +53,15 @@ def make_plan(app: "App") -> Plan:
         settings=settings,
         lifespans=[Named(m.name, partial(m.function, app)) for m in _once_a_run(app, "lifespan")],
         flushes=[Named(m.name, partial(call_hook, m)) for m in _once_a_run(app, "flush")],
-        database=partial(binding.database.opened, policy) if uses_database else None,
+        database=partial(client.database.opened, policy) if uses_database else None,
         resources=app._declared(Resource),
         tasks=app._declared(BackgroundTask),
         services=services,
-        asyncio_loop=binding.asyncio_loop,
+        asyncio_loop=app._asyncio_loop,
     )
 
 
-def duties_of(app: "App") -> Duties:
+def worker_config(app: "App") -> WorkerConfig:
     specs = app._declared(HandlerSpec)
     of_jobs = [spec.kind for spec in specs if spec.subscription is None]
     kinds = sorted(name for kind in of_jobs for name in (kind.name, *kind.aliases))
@@ -70,11 +70,13 @@ def duties_of(app: "App") -> Duties:
     worked = {name: (queue, kinds) for name, queue in queues.items()}
     worked |= {kind.name: (queue, [kind.name]) for kind, queue in subscriptions.items()}
     chosen = _chosen(worked, app.settings.only)
-    return Duties(
-        worked={name: duty for name, duty in worked.items() if name in chosen and duty[1]},
+    handles = {name: kinds for name, (_, kinds) in worked.items() if name in chosen and kinds}
+    return WorkerConfig(
+        concurrency={name: worked[name][0].concurrency for name in handles},
+        handles=handles,
         declared=app._queues | {kind.name: queue for kind, queue in subscriptions.items()},
         subscriptions={kind.name: kind.options["max_attempts"] for kind in subscriptions},
-        schedules=app._declared(PeriodicJob) if app._binding.fires_schedules else [],
+        schedules=app._declared(PeriodicJob),
     )
 
 
@@ -104,6 +106,6 @@ def _all_plugins(app: "App") -> Iterable[Plugin]:
 
 def _once_a_run(app: "App", point: str) -> list[Method]:
     """The app's own, then those of its kinds: once each, however many kinds share a plugin."""
-    host = app._binding.host
-    stacks = [host.plugins, *(handler.plugins for handler in host.handlers.values())]
+    registry = app._client.registry
+    stacks = [registry.plugins, *(handler.plugins for handler in registry.handlers.values())]
     return merge(stack[point] for stack in stacks)

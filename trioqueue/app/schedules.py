@@ -3,24 +3,31 @@
 import builtins
 from datetime import UTC, datetime
 
-from trioqueue.app.face import Face
-from trioqueue.engine.scheduler import args_for
+from trioqueue.app.api import Api
+from trioqueue.engine.maintenance.scheduler import args_for
 from trioqueue.model.checks import check_known, check_name
 from trioqueue.model.current import using_app
 from trioqueue.model.errors import InvalidJob, UsageError
+from trioqueue.model.omitted import OMITTED
 from trioqueue.model.options import Inserted
 from trioqueue.model.schedules import PeriodicJob, ScheduleInfo
+from trioqueue.store import schedules
 
 
-class Schedules(Face):
-    async def list(self) -> builtins.list[ScheduleInfo]:
-        return [ScheduleInfo(*row) for row in await self._query("list_schedules")]
+class Schedules(Api):
+    """Those of every service on the schema, whether or not a process still declares them."""
 
-    async def remove(self, name: str) -> bool:
+    async def list(self, *, conn: object = OMITTED) -> builtins.list[ScheduleInfo]:
+        """By name."""
+        return await schedules.list_all(self._reader(conn))
+
+    async def remove(self, name: str, *, conn: object = OMITTED) -> bool:
         """Forget a schedule, if there is one. A process that still declares it brings it back."""
-        return bool(await self._query("remove_schedule", [check_name(name, "name", InvalidJob)]))
+        return await schedules.remove(self._writer(conn), check_name(name, "name", InvalidJob))
 
-    async def fire(self, name: str, at: datetime | None = None) -> Inserted | None:
+    async def fire(
+        self, name: str, at: datetime | None = None, *, conn: object = OMITTED
+    ) -> Inserted | None:
         """Insert now the job of a schedule that this app declares, beside its regular ticks.
 
         Its args function is given `at`, or else the present. `None` means that it wanted no job.
@@ -29,5 +36,5 @@ class Schedules(Face):
         check_known([name], declared, "schedule", UsageError)
         with using_app(self._app):
             jobs = await args_for(declared[name], at or datetime.now(UTC))
-        inserted = await self._app._binding.inserter.insert(jobs, None, declared[name].options)
+        inserted = await self._client.inserter.insert(jobs, conn, declared[name].options)
         return inserted[0] if inserted else None

@@ -2,12 +2,11 @@
 
 import asyncio
 import functools
-import inspect
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from trioqueue.app.face import Face
-from trioqueue.bridge.loops import is_on_a_loop, run_blocking
+from trioqueue.app.api import Api
+from trioqueue.bridge.loops import is_on_a_loop, run_without_loop
 from trioqueue.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,46 +17,49 @@ T = TypeVar("T")
 
 
 def blocking(
-    app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]]
+    app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]], *, inserts: bool = False
 ) -> Callable[P, T]:
-    takes_conn = "conn" in inspect.signature(method).parameters
+    """`inserts` has it use a framework's connection even outside that framework's transactions."""
 
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        face = app().sync
-        if takes_conn and "conn" not in kwargs and (conn := face._default_conn()) is not None:
+        sync = app().sync
+        if inserts and "conn" not in kwargs and (conn := sync._default_conn()) is not None:
             kwargs["conn"] = conn
         if kwargs.get("conn") is None:
             # A loop that the app does not use, such as a notebook's, is its caller's to hold up.
-            if is_on_a_loop() and _uses_this_loop(face._app):
+            if is_on_a_loop() and _uses_this_loop(sync._app):
                 raise UsageError(
                     "a blocking call would stall the event loop of this thread; use "
-                    f"`await {_name_of(method, face._app)}(...)` here, or call it in another thread"
+                    f"`await {_name_of(method, sync._app)}(...)` here, or call it in another thread"
                 )
-            return face._connected(functools.partial(method, *args, **kwargs))
-        return run_blocking(method(*args, **kwargs))
+            return sync._connected(functools.partial(method, *args, **kwargs))
+        return run_without_loop(method(*args, **kwargs))
 
     return call
 
 
 def _uses_this_loop(app: "App") -> bool:
-    binding, loop = app._binding, asyncio._get_running_loop()
-    runs_handlers = loop is not None and loop is binding.asyncio_loop.current
-    return runs_handlers or binding.database.is_open_on_this_loop
+    loop = asyncio._get_running_loop()
+    runs_handlers = loop is not None and loop is app._asyncio_loop.current
+    return runs_handlers or app._client.database.is_open_on_this_loop
 
 
 def _name_of(method: Any, app: "App") -> str:
     owner = method.__self__
-    if isinstance(owner, Face):
+    if isinstance(owner, Api):
         return f"app.{type(owner).__name__.lower()}.{method.__name__}"
     return f"{'app' if owner is app else 'topic'}.{method.__name__}"
 
 
 class SyncJobs:
+    """`app.sync.jobs`: the methods of `app.jobs`, blocking."""
+
     def __init__(self, app: "App") -> None:
         jobs, this = app.jobs, lambda: app
         self.get = blocking(this, jobs.get)
         self.list = blocking(this, jobs.list)
+        self.ids = blocking(this, jobs.ids)
         self.count = blocking(this, jobs.count)
         self.wait = blocking(this, jobs.wait)
         self.cancel = blocking(this, jobs.cancel)
@@ -72,6 +74,8 @@ class SyncJobs:
 
 
 class SyncQueues:
+    """`app.sync.queues`: the methods of `app.queues`, blocking."""
+
     def __init__(self, app: "App") -> None:
         queues, this = app.queues, lambda: app
         self.pause = blocking(this, queues.pause)
@@ -81,6 +85,8 @@ class SyncQueues:
 
 
 class SyncTopics:
+    """`app.sync.topics`: the methods of `app.topics`, blocking."""
+
     def __init__(self, app: "App") -> None:
         topics, this = app.topics, lambda: app
         self.subscriptions = blocking(this, topics.subscriptions)
@@ -90,6 +96,8 @@ class SyncTopics:
 
 
 class SyncSchedules:
+    """`app.sync.schedules`: the methods of `app.schedules`, blocking."""
+
     def __init__(self, app: "App") -> None:
         schedules, this = app.schedules, lambda: app
         self.list = blocking(this, schedules.list)
@@ -98,15 +106,19 @@ class SyncSchedules:
 
 
 class SyncWorkers:
+    """`app.sync.workers`: the methods of `app.workers`, blocking."""
+
     def __init__(self, app: "App") -> None:
         self.list = blocking(lambda: app, app.workers.list)
 
 
 class SyncApp:
+    """`app.sync`: the app's methods, blocking."""
+
     def __init__(self, app: "App") -> None:
         self._app = app
-        self.insert = blocking(lambda: app, app.insert)
-        self.insert_many = blocking(lambda: app, app.insert_many)
+        self.insert = blocking(lambda: app, app.insert, inserts=True)
+        self.insert_many = blocking(lambda: app, app.insert_many, inserts=True)
         self.jobs = SyncJobs(app)
         self.queues = SyncQueues(app)
         self.topics = SyncTopics(app)
@@ -115,12 +127,12 @@ class SyncApp:
 
     def close(self) -> None:
         """Close the connections now, not at exit. A later call opens them again."""
-        self._app._binding.database.stop_keeping_open()
+        self._app._client.database.stop_keeping_open()
 
     def _default_conn(self) -> object:
-        """A framework's current connection, for calls that leave `conn` out."""
+        """A framework's current connection, for inserts that leave `conn` out."""
         return None
 
     def _connected(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        self._app._binding.database.keep_open()
-        return run_blocking(call())
+        self._app._client.database.keep_open()
+        return run_without_loop(call())

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
-from trioqueue.app import transactions
 from trioqueue.app.declarations import (
     HandlerSpec,
     Registers,
@@ -22,7 +21,7 @@ from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.durations import Duration
 from trioqueue.model.errors import ConfigurationError, InvalidJob, UsageError
 from trioqueue.model.job import Job
-from trioqueue.model.kinds import OMITTED, KeySource, Kind, check_retry, fields_of, key_function
+from trioqueue.model.kinds import KeySource, Kind, check_retry, fields_of, key_function
 from trioqueue.model.messages import (
     Message,
     Publish,
@@ -33,6 +32,7 @@ from trioqueue.model.messages import (
     delivery_queue,
     delivery_retry,
 )
+from trioqueue.model.omitted import OMITTED
 from trioqueue.model.options import Insert
 from trioqueue.model.queues import Queue, Rate
 from trioqueue.model.records import JobRecord
@@ -40,6 +40,7 @@ from trioqueue.model.retry import RetryPolicy
 from trioqueue.model.settings import Runner, check_timeout
 from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.stack import as_list
+from trioqueue.store.connection import transactions
 
 if TYPE_CHECKING:
     from trioqueue.app import App, Router
@@ -62,6 +63,7 @@ class Topic(Generic[T]):
         self._router = router
         self._kind = Kind(
             name=name,
+            cls=cls,
             codec=Codec(cls, getattr(cls, "__name__", name)),
             options={"queue": name, "priority": 0},
             key=key_function(key, fields_of(cls, "a topic")),
@@ -85,7 +87,7 @@ class Topic(Generic[T]):
         for app in current_apps():
             if app in apps:
                 return app
-        active = [app for app in apps if app._binding.database.is_open or app.shutdown._is_running]
+        active = [app for app in apps if app._client.database.is_open or app.shutdown._is_running]
         if len(active) > 1:
             raise no_telling(f"topic {self.name}", len(active))
         return (active or apps)[-1]
@@ -114,6 +116,9 @@ class Topic(Generic[T]):
         attempts = check_int(max_attempts, "max_attempts", ConfigurationError)
         kind = Kind(
             name=queue_name,
+            cls=self.type,
+            # A subscriber takes what it needs from a message that others get too.
+            ignored_fields=frozenset("*"),
             codec=self._kind.codec,
             options={"queue": queue_name, "priority": 0, "max_attempts": attempts},
             timeout=check_timeout(timeout, "timeout"),
@@ -149,12 +154,12 @@ class Topic(Generic[T]):
     ) -> list[Published]:
         """Publish all or none. Wrap one in `Publish` to give it options of its own."""
         app = self.app
-        binding = app._binding
-        conn = transactions.resolve_conn(binding.database, conn)
+        client = app._client
+        conn = transactions.conn_for_insert(client.database, conn)
         items: Iterable[object] = (self._checked(message, options) for message in messages)
         if isinstance(messages, list | tuple):
             items = list(items)  # which is encoded in batches
-        answers = await binding.inserter.insert(items, conn, as_insert_options(options), self._kind)
+        answers = await client.inserter.insert(items, conn, as_insert_options(options), self._kind)
         published = [
             answer if isinstance(answer, Published) else Published(0, skipped=True)
             for answer in answers
@@ -163,23 +168,32 @@ class Topic(Generic[T]):
             self._warn_of_no_subscription(app)
         return published
 
-    async def subscriptions(self) -> list[SubscriptionInfo]:
+    async def subscriptions(self, *, conn: object = OMITTED) -> list[SubscriptionInfo]:
         """Those in the database, whichever service registered them."""
-        return await self.app.topics.subscriptions(self.name)
+        return await self.app.topics.subscriptions(self.name, conn=conn)
 
-    async def unsubscribe(self, subscription: str) -> int:
+    async def unsubscribe(self, subscription: str, *, conn: object = OMITTED) -> int:
         """Remove a subscription, and all that it has yet to receive. Returns how many that was."""
-        return await self.app.topics.unsubscribe(self.name, subscription)
+        return await self.app.topics.unsubscribe(self.name, subscription, conn=conn)
 
     async def dead_letters(
-        self, subscription: str, *, limit: int = 100, after: int | None = None
+        self,
+        subscription: str,
+        *,
+        limit: int = 100,
+        after: int | None = None,
+        conn: object = OMITTED,
     ) -> list[JobRecord]:
         """One page of the deliveries that used up their attempts, oldest first."""
-        return await self.app.topics.dead_letters(self.name, subscription, limit=limit, after=after)
+        return await self.app.topics.dead_letters(
+            self.name, subscription, limit=limit, after=after, conn=conn
+        )
 
-    async def replay(self, subscription: str, ids: Iterable[int] | None = None) -> int:
+    async def replay(
+        self, subscription: str, ids: Iterable[int] | None = None, *, conn: object = OMITTED
+    ) -> int:
         """Deliver all dead letters again, or those with these ids. Returns how many."""
-        return await self.app.topics.replay(self.name, subscription, ids)
+        return await self.app.topics.replay(self.name, subscription, ids, conn=conn)
 
     def _checked(self, message: T | Publish[T], defaults: PublishOptions) -> object:
         data = message.data if isinstance(message, Publish) else message
@@ -199,12 +213,14 @@ class Topic(Generic[T]):
 
 
 class SyncTopic(Generic[T]):
+    """`topic.sync`: the topic's methods, blocking."""
+
     def __init__(self, topic: Topic[T]) -> None:
         def app() -> "App":
             return topic.app
 
-        self.publish = blocking(app, topic.publish)
-        self.publish_many = blocking(app, topic.publish_many)
+        self.publish = blocking(app, topic.publish, inserts=True)
+        self.publish_many = blocking(app, topic.publish_many, inserts=True)
         self.subscriptions = blocking(app, topic.subscriptions)
         self.unsubscribe = blocking(app, topic.unsubscribe)
         self.dead_letters = blocking(app, topic.dead_letters)

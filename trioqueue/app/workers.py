@@ -2,13 +2,15 @@
 
 import builtins
 
-from trioqueue.app.face import Face
-from trioqueue.model.codec import from_json
+from trioqueue.app.api import Api
+from trioqueue.model.omitted import OMITTED
 from trioqueue.model.operations import WorkerInfo
+from trioqueue.store import workers
 
 
-class Workers(Face):
-    async def list(self) -> builtins.list[WorkerInfo]:
+class Workers(Api):
+    """The running apps of every service on the schema."""
+
+    async def list(self, *, conn: object = OMITTED) -> builtins.list[WorkerInfo]:
         """Every app that is running, or has died and has not yet been rescued."""
-        rows = await self._query("list_workers")
-        return [WorkerInfo(id, name, from_json(queues), *rest) for id, name, queues, *rest in rows]
+        return await workers.list_all(self._reader(conn))

@@ -20,6 +20,8 @@ _blocking: ContextVar[int | None] = ContextVar("trioqueue.blocking", default=Non
 
 
 class Loop(enum.Enum):
+    """What can drive a coroutine here."""
+
     TRIO = "trio"
     ASYNCIO = "asyncio"
     NONE = "blocking"
@@ -34,12 +36,23 @@ def current_loop() -> Loop:
     return Loop.TRIO if trio.lowlevel.in_trio_task() else Loop.NONE
 
 
+def current_task() -> object:
+    """What is running the calling coroutine: a task, or else the id of a thread."""
+    match current_loop():
+        case Loop.TRIO:
+            return trio.lowlevel.current_task()
+        case Loop.ASYNCIO:
+            return asyncio.current_task()
+        case Loop.NONE:
+            return threading.get_ident()
+
+
 def is_on_a_loop() -> bool:
     """Whether this thread is running one, which blocking here would stall."""
     return trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is not None
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_without_loop(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that waits only through this module and blocking connections."""
     token = _blocking.set(threading.get_ident())
     try:
@@ -80,6 +93,10 @@ async def give_up_after(seconds: float) -> AsyncIterator[None]:
                 yield
         case Loop.NONE:
             yield
+
+
+async def sleep(seconds: float) -> None:
+    await Flag().wait(seconds)
 
 
 class Flag:

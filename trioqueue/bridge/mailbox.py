@@ -6,6 +6,8 @@ from contextlib import suppress
 
 
 class Mailbox:
+    """The callbacks on their way to one loop. `wake` has that loop call a function."""
+
     def __init__(self, wake: Callable[[Callable[[], None]], object]) -> None:
         self._wake = wake
         self._callbacks: deque[Callable[[], None]] = deque()

@@ -3,18 +3,30 @@
 import math
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 
 from trioqueue.bridge.loops import Flag
 
 
 class Permits:
+    """A count of rights, each held by one caller at a time."""
+
     def __init__(self, count: int) -> None:
         self.free = count
         self._lock = threading.Lock()
         self._waiters: OrderedDict[Flag, None] = OrderedDict()
 
-    async def take(self, timeout: float = math.inf) -> bool:
-        """Whether one came within `timeout` seconds."""
+    def take_nowait(self) -> bool:
+        with self._lock:
+            is_free = self.free > 0
+            self.free -= is_free
+            return is_free
+
+    async def take(self, timeout: float = math.inf, poll: Callable[[], None] | None = None) -> bool:
+        """Whether one came within `timeout` seconds.
+
+        With `poll`, that is called each time that `timeout` passes, and the wait goes on.
+        """
         with self._lock:
             if self.free:
                 self.free -= 1
@@ -22,7 +34,11 @@ class Permits:
             turn = Flag()
             self._waiters[turn] = None
         try:
-            return await turn.wait(timeout) or not self._withdraw(turn)
+            while not await turn.wait(timeout):
+                if poll is None:
+                    return not self._withdraw(turn)
+                poll()
+            return True
         except BaseException:
             if not self._withdraw(turn):
                 self.give()

@@ -11,6 +11,14 @@ import trio
 
 from trioqueue.bridge.mailbox import Mailbox
 
+_current_call: contextvars.ContextVar["ThreadCall"] = contextvars.ContextVar("trioqueue.call")
+
+
+def check_cancelled() -> None:
+    """In a function that `Threads` runs: raises if its call has been cancelled."""
+    if (call := _current_call.get(None)) is not None:
+        call.check_cancelled()
+
 
 class ThreadCall:
     """One call of a blocking function. Cancelling it only asks: the function has to look."""
@@ -31,9 +39,12 @@ class ThreadCall:
 
     def run(self) -> None:
         try:
+            self._context.run(_current_call.set, self)
             self.value = self._context.run(self._function)
         except BaseException as error:
             self.error = error
+        finally:
+            del self._context  # a cycle, which would leave each job to the collector
 
     def abort(self, raise_cancel: Callable[[], NoReturn]) -> trio.lowlevel.Abort:
         self._raise_cancel = raise_cancel
@@ -81,6 +92,7 @@ class Threads:
         while (call := self._to_run.get()) is not None:
             call.run()
             self._to_trio.post(partial(self._resume, call))
+            del call  # or an idle thread would keep its last job's args and result
 
     def _resume(self, call: ThreadCall) -> None:
         if call in self._in_flight:

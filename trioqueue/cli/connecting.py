@@ -12,7 +12,7 @@ import trio
 from trioqueue import App
 from trioqueue.model.durations import parse_duration
 from trioqueue.model.errors import sole_leaf
-from trioqueue.store.url import embedded_folder
+from trioqueue.store.connection.url import embedded_folder
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

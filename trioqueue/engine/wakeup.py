@@ -7,6 +7,8 @@ import trio
 
 
 class Wakeup:
+    """An event that is clear again after each wait."""
+
     __slots__ = ("_is_set", "_lot")
 
     def __init__(self) -> None:

@@ -1,139 +1,206 @@
 """The job engine of one run, as a service of the runtime. Only wiring lives here."""
 
 import logging
-from collections.abc import Callable, Sequence
+import os
+import socket
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import trio
 
+from trioqueue.bridge.asyncio_loop import AsyncioLoop
 from trioqueue.bridge.threads import Threads
 from trioqueue.bridge.trio_thread import run_on_own_thread
-from trioqueue.engine import listener, upkeep
-from trioqueue.engine.aftermath import Aftermath
-from trioqueue.engine.duties import Duties
-from trioqueue.engine.executor import Executor
-from trioqueue.engine.fetcher import Fetcher
-from trioqueue.engine.handback import Handback
-from trioqueue.engine.host import JobHost
-from trioqueue.engine.intake import Intake
-from trioqueue.engine.lane import Lane
-from trioqueue.engine.lease import Lease, renewal_interval
-from trioqueue.engine.recorder import Recorder
-from trioqueue.engine.saving import Outcome
-from trioqueue.engine.scheduler import Scheduler
-from trioqueue.engine.tally import Tally
-from trioqueue.engine.thread_room import ThreadRoom
+from trioqueue.engine.config import WorkerConfig
+from trioqueue.engine.context import RunContext
+from trioqueue.engine.execute.buffer import QueueBuffer
+from trioqueue.engine.execute.executor import Executor
+from trioqueue.engine.execute.runners import make_runners
+from trioqueue.engine.execute.slot import CancelReason
+from trioqueue.engine.fetch import notifications
+from trioqueue.engine.fetch.fetcher import Fetcher
+from trioqueue.engine.fetch.planner import ClaimPlanner
+from trioqueue.engine.fetch.releaser import StaleClaimReleaser
+from trioqueue.engine.maintenance import housekeeping
+from trioqueue.engine.maintenance.lease import Lease, renewal_interval
+from trioqueue.engine.maintenance.scheduler import Scheduler
+from trioqueue.engine.produce.inserter import Inserter
+from trioqueue.engine.record.activity import ActivityCounter
+from trioqueue.engine.record.notifier import OutcomeNotifier
+from trioqueue.engine.record.observers import Observers
+from trioqueue.engine.record.recorder import Recorder
 from trioqueue.engine.wakeup import Wakeup
-from trioqueue.model.job import Job
 from trioqueue.model.service import InFlight
-from trioqueue.store.health import Health
-from trioqueue.store.link import Link, LinkFailed
-from trioqueue.store.rows import id_array
+from trioqueue.store import claims, maintenance, workers
+from trioqueue.store.connection.health import Health
+from trioqueue.store.connection.reconnecting import ReconnectingConnection, StatementFailed
 
 logger = logging.getLogger("trioqueue")
 
 
 class Worker:
-    def __init__(self, host: JobHost, duties: Duties) -> None:
-        settings = host.settings
-        health = Health()
-        link = partial(Link, host.database, health=health)
-        has_room = Wakeup()
-        host.worker, host.threads = self, Threads()
-        self._host = host
-        self._duties = duties
-        self._token = trio.lowlevel.current_trio_token()
-        self._fetch_link = link("claiming jobs")
-        self._save_link = link("saving results")
-        self._listen_link = link("listening", timeout=listener.PING_EVERY, listening=True)
-        self._upkeep_link = link("tidying up", timeout=30.0)
-        self._ended: list[int] = []
-        self._has_ended = Wakeup()
-        self._must_sweep = Wakeup()
-        self._tally = Tally()
+    """Builds the engine's parts for one run, starts and stops them, and passes news on."""
 
-        handles = {name: kinds for name, (_, kinds) in duties.worked.items()}
-        lanes = [Lane(name, queue.concurrency) for name, (queue, _) in duties.worked.items()]
-        thread_kinds = [kind for kind, handler in host.handlers.items() if handler.needs_thread]
-        thread_room = ThreadRoom(settings.threads, thread_kinds, lanes)
-        handback = Handback(lanes, self._on_loop)
-        self._aftermath = Aftermath(host.observers, has_room.set)
+    def __init__(
+        self,
+        context: RunContext,
+        config: WorkerConfig,
+        inserter: Inserter,
+        observers: Observers,
+        asyncio_loop: AsyncioLoop,
+    ) -> None:
+        registry, settings = context.registry, context.registry.settings
+        self._context = context
+        self._config = config
+        self._settings = settings
+        self._observers = observers
+        self._token = trio.lowlevel.current_trio_token()
+        handled = {kind for kinds in config.handles.values() for kind in kinds}
+        self._kinds = list({registry.handlers[name].kind: None for name in handled})
+        self._must_sweep = Wakeup()
+        self._had_cancels = False
+
+        health = Health()
+        connect = partial(ReconnectingConnection, context.database, health=health)
+        self._for_claims = connect("claiming jobs")
+        self._for_results = connect("saving results")
+        self._for_listening = connect("listening", timeout=notifications.PING_EVERY, listening=True)
+        self._for_housekeeping = connect("tidying up", timeout=30.0)
+
+        has_room = Wakeup()
+        buffers = [QueueBuffer(name, n, has_room.set) for name, n in config.concurrency.items()]
+        releaser = StaleClaimReleaser(buffers, context, self._on_loop)
+        self._activity = ActivityCounter()
+        self._notifier = OutcomeNotifier(
+            connection=self._for_housekeeping,
+            context=context,
+            observers=observers,
+            activity=self._activity,
+            health=health,
+            on_progress=has_room.set,
+        )
         self._recorder = Recorder(
-            self._save_link,
-            self._aftermath,
-            retry_of=lambda kind: host.handlers[kind].retry,
-            on_saved=self._on_saved,
-            on_ended=self.on_ended,
+            connection=self._for_results,
+            spare=self._for_claims,
+            handlers=registry.handlers,
+            notifier=self._notifier,
+            on_saved=lambda outcomes: self._fetcher.on_saved(outcomes),
         )
         self._executor = Executor(
-            lanes,
-            host.handlers,
-            self._recorder,
-            host.observers,
-            has_room,
-            host.threads,
-            thread_room,
-            settings.max_payload_bytes,
+            buffers=buffers,
+            registry=registry,
+            runners=make_runners(settings, asyncio_loop, Threads()),
+            context=context,
+            observer=observers,
+            record=self._recorder.record,
         )
-        lease_link = link(
-            "renewing the lease",
-            timeout=min(max(settings.lease / 3, 2.0), 10.0),
-            longest_pause=renewal_interval(settings.lease) / 2,
+        self._lease = Lease(
+            connection=connect(
+                "renewing the lease",
+                timeout=min(max(settings.lease / 3, 2.0), 10.0),
+                longest_pause=renewal_interval(settings.lease) / 2,
+            ),
+            registration=workers.Registration(
+                name=f"{socket.gethostname()}:{os.getpid()}",
+                handles=config.handles,
+                schedules={periodic.name: periodic.schedule for periodic in config.schedules},
+                shapes=[kind.version for kind in self._kinds if kind.version],
+                lease=settings.lease,
+            ),
+            health=health,
+            holder=self,
+            each_tick=releaser.check,
         )
-        specs = {periodic.name: periodic.schedule for periodic in duties.schedules}
-        self._lease = Lease(lease_link, settings.lease, handles, specs, handback, health, self)
-        self._scheduler = Scheduler(host, duties.schedules, link("scheduling"), self._lease)
-        self._fetcher: Fetcher = Fetcher(
-            intakes=[Intake(lane, handles[lane.name], thread_room) for lane in lanes],
-            link=self._fetch_link,
-            host=host,
+        self._scheduler = Scheduler(
+            periodics=config.schedules,
+            connection=connect("scheduling"),
+            database=context.database,
+            inserter=inserter,
+            plugins=registry.plugins,
             lease=self._lease,
-            handback=handback,
+            health=health,
+        )
+        capacities = self._executor.capacities
+        runners = {kind: name for name in capacities for kind in capacities[name].kinds}
+        self._fetcher: Fetcher = Fetcher(
+            planners=[ClaimPlanner(each, config.handles[each.name], runners) for each in buffers],
+            connection=self._for_claims,
+            poll_interval=settings.poll_interval,
+            lease=self._lease,
+            releaser=releaser,
             executor=self._executor,
             recorder=self._recorder,
-            thread_room=thread_room,
+            observers=observers,
+            activity=self._activity,
             wakeup=has_room,
-            tally=self._tally,
         )
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
-        settings, duties, link = self._host.settings, self._duties, self._upkeep_link
-        with self._fetch_link, link:
+        with self._for_claims, self._for_results, self._for_housekeeping:
             async with trio.open_nursery() as nursery:
-                await nursery.start(self._aftermath.run)
+                await nursery.start(self._notifier.run)
                 await nursery.start(self._executor.run)
                 await nursery.start(
                     partial(run_on_own_thread, self._lease.run, name="trioqueue lease")
                 )
                 try:
-                    await duties.declare(self._fetch_link)
+                    await self._declare(nursery)
                     await nursery.start(self._scheduler.run)
-                except LinkFailed as failure:
+                except StatementFailed as failure:
                     raise failure.at_start() from None
                 nursery.start_soon(self._recorder.run)
                 nursery.start_soon(self._fetcher.run)
-                nursery.start_soon(self._report_ended)
-                nursery.start_soon(self._tally.run, link)
-                if duties.worked or duties.schedules:
-                    nursery.start_soon(
-                        listener.listen, self._listen_link, self._on_notice, self._fetcher.announce
-                    )
-                    nursery.start_soon(upkeep.release_strays, link, settings.lease, self._holdings)
-                    nursery.start_soon(upkeep.prune, link, settings, list(duties.worked))
-                nursery.start_soon(upkeep.sweep_dependencies, link, self._must_sweep, self.on_ended)
-                nursery.start_soon(upkeep.warn_of_unhandled, link, settings)
+                if self._config.handles or self._config.schedules:
+                    nursery.start_soon(notifications.listen, self._for_listening, self)
+                self._start_housekeeping(nursery)
                 task_status.started()
+
+    async def _declare(self, nursery: trio.Nursery) -> None:
+        db, kinds = self._for_claims, self._kinds
+        await self._config.declare(db)
+        await workers.declare_shapes(db, kinds)
+        if not self._config.handles:
+            return
+        await self._for_results.open()
+        retention = housekeeping.retention_of(self._settings)
+        await maintenance.declare_retention(db, list(self._config.handles), retention)
+        self._context.learn(histories := await workers.kind_histories(db, kinds))
+        nursery.start_soon(
+            housekeeping.follow_histories,
+            self._for_housekeeping,
+            kinds,
+            histories,
+            lambda: self._lease.worker,
+            self._context.learn,
+        )
+
+    def _start_housekeeping(self, nursery: trio.Nursery) -> None:
+        db, settings, on_ended = self._for_housekeeping, self._settings, self._notifier.report_ended
+        nursery.start_soon(self._activity.run, db)
+        nursery.start_soon(housekeeping.prune, db, settings, list(self._config.handles))
+        nursery.start_soon(housekeeping.sweep_dependencies, db, self._must_sweep, on_ended)
+        nursery.start_soon(housekeeping.warn_of_unhandled, db, settings)
+        if self._config.handles:
+            nursery.start_soon(housekeeping.release_unheld, db, settings.lease, self._holdings)
+
+    def _holdings(self) -> housekeeping.Holdings:
+        return housekeeping.Holdings(
+            worker=self._lease.worker,
+            through=self._fetcher.answered_through,
+            attempts=[*self._executor.held(), *self._recorder.held()],
+        )
 
     @property
     def is_idle(self) -> bool:
         """Whether it holds no job, and has reported all that it held."""
-        reporting = self._aftermath.backlog or self._ended
-        return self._executor.is_idle and self._recorder.is_idle and not reporting
+        return self._executor.is_idle and self._recorder.is_idle and self._notifier.is_idle
+
+    # As a `Service`.
 
     def is_ready(self) -> bool:
-        can_work = not (self._fetch_link.has_failed or self._save_link.has_failed)
+        can_work = not (self._for_claims.has_failed or self._recorder.is_failing)
         return can_work and self._lease.is_healthy
 
     def stop_intake(self) -> None:
@@ -148,71 +215,66 @@ class Worker:
         return self._executor.in_flight()
 
     def interrupt(self) -> None:
-        self._executor.interrupt()
+        self._executor.cancel_running(CancelReason.INTERRUPTED)
 
     async def settle(self) -> None:
         await self._executor.wait_stopped()
         await self._fetcher.stopped.wait()
         await self._recorder.flushed()
         await self._scheduler.stopped.wait()
-        self._lease.retiring = True
         # The first try may only find that the connection was lost.
         for _ in range(2):
-            with suppress(LinkFailed):
-                await self._fetch_link.run("retire", [self._lease.worker])
-                await self._tally.report(self._fetch_link)
+            with suppress(StatementFailed):
+                await self._lease.retire(self._for_claims)
+                await self._activity.report(self._for_claims)
                 break
         else:
             logger.warning("could not end the lease; it will expire instead")
-        await self._aftermath.flushed()
+        await self._notifier.flushed()
 
-    def _holdings(self) -> tuple[int, int, list[Job[Any]]]:
-        jobs = [*self._executor.held(), *self._recorder.held()]
-        return self._lease.worker, self._fetcher.answered_through, jobs
+    # As a `Listener` for notifications.
 
-    def _on_saved(self, outcomes: Sequence[Outcome]) -> None:
-        self._fetcher.on_saved(outcomes)
-        self._tally.count_outcomes(outcomes)
+    def on_jobs_available(self, queue: str | None) -> None:
+        self._fetcher.notify(queue)
 
-    def _on_notice(self, payload: str) -> None:
-        match payload.split():
-            case ["queue", queue]:
-                self._fetcher.announce(queue)
-            case ["resigned"]:
-                self._scheduler.wakeup.set()
-            case ["pause", queue]:
-                self._executor.release_waiting(queue)
-            case ["cancel", worker, token] if worker == str(self._lease.worker):
-                self._executor.cancel(_parse_tokens([token]))
+    def on_paused(self, queue: str) -> None:
+        self._executor.release_waiting(queue)
 
-    def _on_loop(self, function: Callable[[], object]) -> None:
-        with suppress(trio.RunFinishedError):
-            self._token.run_sync_soon(function)
+    def on_cancel(self, worker: int, tokens: list[tuple[int, int]]) -> None:
+        if worker == self._lease.worker:
+            self._executor.cancel(tokens)
+
+    def on_leader_resigned(self) -> None:
+        self._scheduler.look_again()
+
+    def on_unreported(self) -> None:
+        if self._config.handles:
+            self._notifier.look_for_unreported()
+
+    # As a `LeaseHolder`, on the lease thread.
 
     def on_lease_lost(self, worker: int) -> None:
         self._on_loop(partial(self._executor.disown, worker))
 
-    def on_cancels(self, tokens: list[str]) -> None:
-        self._on_loop(partial(self._executor.cancel, _parse_tokens(tokens), only_these=True))
+    def on_renewed(self, renewal: workers.Renewal) -> None:
+        if renewal.must_sweep:
+            self._on_loop(self._must_sweep.set)
+        if renewal.must_report:
+            self._on_loop(self.on_unreported)
+        if renewal.cancels or self._had_cancels:
+            tokens = claims.parse_tokens(renewal.cancels)
+            self._on_loop(partial(self._executor.cancel, tokens, only_these=True))
+        self._had_cancels = bool(renewal.cancels)
 
-    def on_ended(self, ids: list[int]) -> None:
-        if ids and self._aftermath.is_wanted:
-            self._ended += ids
-            self._on_loop(self._has_ended.set)
+    def on_rescued(self, rescued: list[workers.Rescued]) -> None:
+        self._on_loop(partial(self._report_crashes, rescued))
 
-    def on_must_sweep(self) -> None:
-        self._on_loop(self._must_sweep.set)
+    def _report_crashes(self, rescued: list[workers.Rescued]) -> None:
+        for queue, crashes in Counter(job.queue for job in rescued).items():
+            self._activity.count_failed(queue, crashes)
+            self._observers.measure("job.crashes", crashes, queue)
+        self._notifier.report_ended([job.id for job in rescued if job.state.is_final])
 
-    async def _report_ended(self) -> None:
-        while True:
-            await self._has_ended.wait()
-            while ids := self._ended[:1000]:
-                with suppress(LinkFailed):
-                    rows = await self._upkeep_link.run("ended_jobs", [id_array(ids)])
-                    del self._ended[: len(ids)]
-                    self._aftermath.report_ended(self._host.ended_jobs(rows))
-
-
-def _parse_tokens(tokens: list[str]) -> list[tuple[int, int]]:
-    pairs = (token.partition(":") for token in tokens)
-    return [(int(claim), int(id)) for claim, _, id in pairs if claim.isdecimal() and id.isdecimal()]
+    def _on_loop(self, function: Callable[[], object]) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)

@@ -49,6 +49,14 @@ class JobNotFound(TrioqueueError, LookupError):
     """No job has this id."""
 
 
+class JobChanged(TrioqueueError):
+    """A job is no longer in the state that a change was meant for, so it was left alone."""
+
+
+class DuplicateJob(TrioqueueError):
+    """A unique job cannot be retried while another job holds its key."""
+
+
 class SubscriptionNotFound(TrioqueueError, LookupError):
     """The database holds no such subscription."""
 

@@ -10,6 +10,8 @@ from trioqueue.model.states import State
 
 
 class EventType(StrEnum):
+    """What an `Event` tells of."""
+
     STARTED = "started"
     COMPLETED = "completed"
     FAILED = "failed"

@@ -1,58 +1,43 @@
-"""`@trioqueue.job`: marks a class as the args of a kind of job. Nothing is registered."""
+"""A kind of job: its class, and the options that it was declared with."""
 
-import enum
+import functools
 import operator
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import attrs
 
-from trioqueue.model.checks import check_known, check_name
+from trioqueue.model.checks import check_known
 from trioqueue.model.codec import Codec
-from trioqueue.model.durations import Duration
-from trioqueue.model.errors import ConfigurationError
-from trioqueue.model.options import Key, check_options
+from trioqueue.model.errors import ConfigurationError, InvalidJob
+from trioqueue.model.options import Key
 from trioqueue.model.retry import RetryPolicy
-from trioqueue.model.settings import check_timeout
-from trioqueue.model.unique import Unique, unique_key_function
+from trioqueue.model.shapes import Shape, shape_of
 from trioqueue.model.values import field_names
 
-if TYPE_CHECKING:
-    from trioqueue.plugins.base import Plugin
-
-T = TypeVar("T")
-
-_ATTRIBUTE = "__trioqueue_kind__"
-_DEFAULT_OPTIONS = {"queue": "default", "priority": 0}
-
-
-class Omitted(enum.Enum):
-    """Stands for an argument that was left out, where `None` means something else."""
-
-    OMITTED = enum.auto()
-
-    def __repr__(self) -> str:
-        return "..."
-
-
-OMITTED: Literal[Omitted.OMITTED] = Omitted.OMITTED
+# Where a marked class keeps its `Kind`.
+KIND_ATTRIBUTE = "__trioqueue_kind__"
 
 KeySource = str | Callable[[Any], Key | None]
 
 
 @attrs.frozen(eq=False, kw_only=True)
 class Kind:
+    """A kind of job, a topic's side of its messages, or one subscription's deliveries."""
+
     name: str
+    cls: type
     codec: Codec[Any]
     # The checked insert options that it sets; the app supplies the rest.
     options: dict[str, Any]
     timeout: float | None = None
     retry: RetryPolicy | None = None
     key: Callable[[Any], Key | None] | None = None
-    plugins: tuple["Plugin", ...] = ()
+    # Checked when an app takes the kind on.
+    plugins: tuple[Any, ...] = ()
     aliases: tuple[str, ...] = ()
+    ignored_fields: frozenset[str] = frozenset()
     unique_key: Callable[[Any], str] | None = None
-    # The producer's side of a topic.
     is_topic: bool = False
 
     @property
@@ -60,70 +45,19 @@ class Kind:
         queue: str = self.options["queue"]
         return queue
 
+    @functools.cached_property
+    def shape(self) -> Shape | None:
+        """None for an untyped kind, or for a class whose every use will say what is wrong."""
+        try:
+            # By the topic's name for a subscription, so that it is the same as the publisher's.
+            return None if self.cls is dict else shape_of(self.name.rpartition("@")[2], self.cls)
+        except InvalidJob:
+            return None
 
-def job(
-    kind: str,
-    *,
-    queue: str = "default",
-    priority: int = 0,
-    max_attempts: int | None = None,
-    timeout: Duration | Omitted | None = OMITTED,
-    retry: RetryPolicy | None = None,
-    unique: Unique | None = None,
-    key: KeySource | None = None,
-    tags: Iterable[str] = (),
-    plugins: Iterable["Plugin"] = (),
-    aliases: Iterable[str] = (),
-) -> Callable[[type[T]], type[T]]:
-    """Mark an attrs class, a dataclass or a pydantic model as the args of the jobs of `kind`.
-
-    `max_attempts`, `timeout` and `retry` default to the app's: 25, 60 s and attempt⁴ s.
-    `timeout=None` lets a handler run for ever. `aliases` are earlier names of the kind.
-    """
-    if isinstance(kind, type):
-        raise ConfigurationError(f'name the kind: @trioqueue.job("{kind.__name__.lower()}")')
-    check_name(kind, "kind", ConfigurationError)
-    if isinstance(aliases, str):
-        raise ConfigurationError(f"aliases must be a list of names, such as [{aliases!r}]")
-    names = tuple(check_name(alias, "each of aliases", ConfigurationError) for alias in aliases)
-    given = {"queue": queue, "priority": priority, "max_attempts": max_attempts, "tags": tags}
-    options = _DEFAULT_OPTIONS | check_options(given, ConfigurationError)
-    if not isinstance(unique, Unique | None):
-        raise ConfigurationError(f"write unique=trioqueue.Unique(), not unique={unique!r}")
-    if not isinstance(plugins, Iterable):
-        raise ConfigurationError(f"plugins must be a list, such as [{type(plugins).__name__}()]")
-    if unique is not None:
-        options |= {"unique_period": unique.period, "unique_running": unique.running}
-
-    def mark(cls: type[T]) -> type[T]:
-        fields = fields_of(cls, "@trioqueue.job")
-        if _ATTRIBUTE in vars(cls):
-            raise ConfigurationError(f"{cls.__name__} is already a kind; use aliases= to rename it")
-        marked = Kind(
-            name=kind,
-            codec=Codec(cls, cls.__name__),
-            options=options,
-            timeout=None if timeout is OMITTED else check_timeout(timeout, "timeout"),
-            retry=check_retry(retry),
-            key=key_function(key, fields),
-            plugins=tuple(plugins),
-            aliases=names,
-            unique_key=unique_key_function(unique, kind, fields) if unique else None,
-        )
-        setattr(cls, _ATTRIBUTE, marked)
-        return cls
-
-    return mark
-
-
-def untyped(kind: str) -> type[dict[str, Any]]:
-    """A `dict` class for the args of `kind`, for a producer that lacks the kind's own class.
-
-    Its jobs get the default options, not those of the kind, and are never unique.
-    """
-    check_name(kind, "kind", ConfigurationError)
-    marked = Kind(name=kind, codec=Codec(dict, "args"), options=_DEFAULT_OPTIONS)
-    return type(kind, (dict,), {_ATTRIBUTE: marked})
+    @functools.cached_property
+    def version(self) -> int | None:
+        """What its jobs are stamped with, to tell which version of the class inserted them."""
+        return None if self.shape is None else self.shape.version
 
 
 def fields_of(cls: object, user: str) -> list[str]:
@@ -154,7 +88,7 @@ def key_function(key: KeySource | None, fields: list[str]) -> Callable[[Any], Ke
 
 def kind_of(cls: object, error: type[Exception]) -> Kind:
     # Not inherited: a subclass's own fields would be lost on the way.
-    kind: Kind | None = vars(cls).get(_ATTRIBUTE) if isinstance(cls, type) else None
+    kind: Kind | None = vars(cls).get(KIND_ATTRIBUTE) if isinstance(cls, type) else None
     if kind is None:
         name = getattr(cls, "__name__", cls)
         raise error(f'{name} is not a kind of job; mark its class with @trioqueue.job("name")')

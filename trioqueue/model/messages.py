@@ -3,18 +3,16 @@
 import random
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 import attrs
 
+from trioqueue.model.app_type import App
 from trioqueue.model.checks import check_known, check_name
 from trioqueue.model.durations import Duration
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.job import Job
 from trioqueue.model.options import Inserted, Key
-
-if TYPE_CHECKING:
-    from trioqueue.app import App
 
 Data = TypeVar("Data")
 
@@ -22,6 +20,8 @@ _jitter = random.Random()
 
 
 class PublishOptions(TypedDict, total=False):
+    """What a publish may set."""
+
     attributes: Mapping[str, str] | None
     key: Key | None
     delay: Duration | None
@@ -110,7 +110,7 @@ class Message(Generic[Data]):
         return self.job.created_at
 
     @property
-    def app(self) -> "App":
+    def app(self) -> App:
         return self.job.app
 
     async def complete(self, conn: object) -> None:

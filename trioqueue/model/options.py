@@ -1,6 +1,6 @@
 """The options of an insert: as callers give them, and checked, as the database takes them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from enum import Enum
 from typing import Any, TypedDict, Unpack
@@ -54,7 +54,7 @@ class Inserted(msgspec.Struct, gc=False):
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Checked options, in the shape that the `expand` function reads."""
+    """Checked options, named as the job's columns are, but for those that `new_jobs` reads."""
 
     kind: str
     queue: str
@@ -68,10 +68,8 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     after: tuple[int, ...] | None = None
     unique_period: float | None = None
     unique_running: bool | None = None
-    # Filled in by the store, for all the jobs that share these options.
-    args: str | None = None
-    keys: Sequence[str | None] | None = None
-    unique_keys: str | None = None
+    args_version: int | None = None
+    args_hints: str | None = None
 
 
 def _run_at(value: object, field: str, error: type[Exception]) -> datetime:

@@ -5,56 +5,98 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-import attrs
+import msgspec
 
+from trioqueue.model.attempt import Attempt
+from trioqueue.model.codec import encode_untyped
 from trioqueue.model.durations import to_seconds
-from trioqueue.model.errors import CancelJob, Snooze, sole_leaf
+from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, sole_leaf
 from trioqueue.model.job import Job
 from trioqueue.model.retry import RetryPolicy, default_retry
 from trioqueue.model.states import State
 from trioqueue.model.tracebacks import log_error
 
+logger = logging.getLogger("trioqueue")
+
 
 class Cause(StrEnum):
-    """Why a claimed job did not complete."""
+    """Why an attempt ended."""
 
+    COMPLETED = "completed"
     FAILED = "failed"
     SNOOZED = "snoozed"
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
     # Claimed, and handed back without having started.
     RELEASED = "released"
+    # Handed back, for a process whose code is new enough for its args.
+    UNFIT = "unfit"
 
 
-@attrs.frozen
-class Setback:
-    """Any outcome but completion."""
+class NoResult(msgspec.Struct, frozen=True):
+    """Stands for a result that cannot be stored. The work is done, so the job still completes."""
 
-    cause: Cause
-    state: State
+    error: str
+
+
+# As JSON, or None if the handler returned None.
+Result = bytes | NoResult | None
+
+
+class AttemptOutcome(msgspec.Struct, eq=False):
+    """How an attempt ended, and so the `state` that the database is asked to store."""
+
+    attempt: Attempt
+    job: Job[Any]
+    # In seconds.
+    duration: float = 0.0
+    result: Result = None
+    cause: Cause = Cause.COMPLETED
+    state: State = State.COMPLETED
+    # Seconds until the next attempt.
     delay: float = 0.0
     error: BaseException | None = None
 
+    def hand_back(self, cause: Cause) -> "AttemptOutcome":
+        """The job becomes available again, with no attempt used."""
+        self.cause, self.state, self.result = cause, State.AVAILABLE, None
+        return self
 
-INTERRUPTED = Setback(Cause.INTERRUPTED, State.AVAILABLE)
-RELEASED = Setback(Cause.RELEASED, State.AVAILABLE)
+    def fail(self, error: BaseException, retry: RetryPolicy | None) -> "AttemptOutcome":
+        """The attempt ended with `error`, which may also be a `Snooze` or a `CancelJob`."""
+        attempt = self.attempt
+        self.error = error = plain_signal(error)
+        if isinstance(error, Snooze):
+            self.cause, self.state, self.delay = Cause.SNOOZED, State.SCHEDULED, error.delay
+            self.error = None
+        elif isinstance(error, CancelJob):
+            self.cause, self.state = Cause.CANCELLED, State.CANCELLED
+        elif attempt.number >= attempt.max_attempts or attempt.is_hopeless:
+            self.cause, self.state = Cause.FAILED, State.DISCARDED
+        else:
+            self.cause, self.state = Cause.FAILED, State.RETRYABLE
+            self.delay = _retry_delay(self.job, retry)
+        return self
+
+
+def encode_result(result: object, attempt: Attempt, max_bytes: int) -> Result:
+    """Logs the reason, if there can be none."""
+    try:
+        return None if result is None else encode_untyped(result, "the result", max_bytes)
+    except InvalidJob as error:
+        return without_result(attempt, str(error))
+
+
+def without_result(attempt: Attempt, reason: str) -> NoResult:
+    message = f"job {attempt.id} ({attempt.kind}) did its work, but has no result: {reason}"
+    logger.error("%s", message)
+    return NoResult(message)
 
 
 def plain_signal(error: BaseException) -> BaseException:
     """`Snooze` or `CancelJob` out of the exception group that a nursery put round it."""
     leaf = sole_leaf(error)
     return leaf if isinstance(leaf, Snooze | CancelJob) else error
-
-
-def setback_for(job: Job[Any], error: BaseException, retry: RetryPolicy | None) -> Setback:
-    error = plain_signal(error)
-    if isinstance(error, Snooze):
-        return Setback(Cause.SNOOZED, State.SCHEDULED, error.delay)
-    if isinstance(error, CancelJob):
-        return Setback(Cause.CANCELLED, State.CANCELLED, error=error)
-    if job.attempt >= job.max_attempts:
-        return Setback(Cause.FAILED, State.DISCARDED, error=error)
-    return Setback(Cause.FAILED, State.RETRYABLE, _retry_delay(job, retry), error)
 
 
 def _retry_delay(job: Job[Any], retry: RetryPolicy | None) -> float:
@@ -69,17 +111,27 @@ def _retry_delay(job: Job[Any], retry: RetryPolicy | None) -> float:
     return default_retry(job)
 
 
-def log_failure(job: Job[Any], setback: Setback) -> None:
-    if setback.cause is not Cause.FAILED:
-        return
-    discarded = setback.state is State.DISCARDED
-    log_error(
-        setback.error,
-        "job %d (%s) failed on attempt %d of %d; %s",
-        job.id,
-        job.kind,
-        job.attempt,
-        job.max_attempts,
-        "it is discarded" if discarded else f"it runs again in {setback.delay:.1f} s",
-        level=logging.ERROR if discarded else logging.WARNING,
-    )
+def log_failure(outcome: AttemptOutcome) -> None:
+    """Also logs a cancellation that an error led to."""
+    attempt, error = outcome.attempt, outcome.error
+    if outcome.cause is Cause.FAILED:
+        discarded = outcome.state is State.DISCARDED
+        log_error(
+            error,
+            "job %d (%s) failed on attempt %d of %d; %s",
+            attempt.id,
+            attempt.kind,
+            attempt.number,
+            attempt.max_attempts,
+            "it is discarded" if discarded else f"it runs again in {outcome.delay:.1f} s",
+            level=logging.ERROR if discarded else logging.WARNING,
+        )
+    elif isinstance(error, CancelJob) and _has_cause(error):
+        message = "job %d (%s) was cancelled because of an error"
+        log_error(error, message, attempt.id, attempt.kind, level=logging.WARNING)
+
+
+def _has_cause(error: CancelJob) -> bool:
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    # A cancellation from outside is the engine's doing, not an error.
+    return isinstance(cause, Exception)

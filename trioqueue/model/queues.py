@@ -1,7 +1,6 @@
 """A queue's declaration and its statistics."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import attrs
 
@@ -55,21 +54,6 @@ class Queue:
                 f"an ordered queue runs a key's jobs one at a time, so key_limit={self.key_limit} "
                 "cannot hold; drop it, or pass ordered=False"
             )
-
-    def stored(self, name: str) -> dict[str, object]:
-        """Its row in the database."""
-        row: dict[str, object] = {"name": name, "ordered": self.ordered}
-        row |= {"global_limit": self.global_limit, "key_limit": self.key_limit}
-        for field, rate in [("rate", self.rate), ("key_rate", self.key_rate)]:
-            row |= {field: rate and rate.limit, f"{field}_per": rate and rate.per}
-        return row
-
-
-def stored_settings(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of `QueueStats` that a queue's row gives."""
-    plain = {name: row[name] for name in ("paused", "global_limit", "key_limit", "ordered")}
-    rates = [name for name in ("rate", "key_rate") if row[name] is not None]
-    return plain | {name: Rate(row[name], row[f"{name}_per"]) for name in rates}
 
 
 def check_queues(queues: object) -> dict[str, Queue]:

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 import msgspec
 
+from trioqueue.model.errors import InvalidJob
 from trioqueue.model.states import State
 
 
@@ -50,3 +51,33 @@ class JobRecord:
     finished_at: datetime | None
     # Of the message that this job delivers, if it does.
     message_id: int | None = None
+    #: Why a completed job has no result. Reading its `result` raises `InvalidJob` with this.
+    result_error: str | None = None
+
+
+class RecordWithoutResult(JobRecord):
+    """A job whose result could not be stored. `None` in its place would be a wrong answer."""
+
+    __slots__ = ()
+
+    @property
+    def result(self) -> Any:
+        raise InvalidJob(self.result_error)
+
+    @result.setter
+    def result(self, _: object) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return f"<JobRecord {self.id} {self.kind} {self.state}, with no result>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JobRecord) and fields_of_record(self) == fields_of_record(other)
+
+
+def fields_of_record(job: JobRecord) -> dict[str, Any]:
+    """By name. Never raises: a result that could not be stored is `None`."""
+    return {
+        name: None if name == "result" and job.result_error else getattr(job, name)
+        for name in attrs.fields_dict(JobRecord)
+    }

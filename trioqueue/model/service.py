@@ -1,5 +1,6 @@
 """What the runtime needs from anything that it starts and shuts down."""
 
+from contextlib import AbstractContextManager
 from contextvars import Context, ContextVar
 from typing import Protocol
 
@@ -10,6 +11,17 @@ from trioqueue.model.current import current_apps, dedicate_to
 
 # True in work that shutdown waits for, which therefore must not wait for shutdown.
 inside_work: ContextVar[bool] = ContextVar("trioqueue.inside_work", default=False)
+
+
+class JobClock(Protocol):
+    """The timeout of the job that the calling code works for."""
+
+    def paused(self) -> AbstractContextManager[None]:
+        """For a wait that is not the job's own doing. Safe from any thread."""
+
+
+# None outside a job.
+job_clock: ContextVar[JobClock | None] = ContextVar("trioqueue.job_clock", default=None)
 
 
 def begin_work(app: object) -> None:

@@ -1,9 +1,23 @@
 """The states of a job."""
 
 from enum import StrEnum
+from typing import Literal
+
+StateName = Literal[
+    "pending",
+    "scheduled",
+    "available",
+    "running",
+    "retryable",
+    "completed",
+    "cancelled",
+    "discarded",
+]
 
 
 class State(StrEnum):
+    """Where a job is in its life. Each is equal to its name, as a string."""
+
     PENDING = "pending"
     SCHEDULED = "scheduled"
     AVAILABLE = "available"

@@ -4,7 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import attrs
@@ -20,6 +20,16 @@ class StepRecord:
     name: str
     result: Any
     finished_at: datetime
+
+
+@attrs.frozen
+class StoredStep:
+    """A finished step, with its result as JSON text."""
+
+    name: str
+    result: str
+    hints: str | None = None
+    finished_at: datetime = attrs.Factory(lambda: datetime.now(UTC))
 
 
 def result_codec(function: Callable[..., Any], step: str) -> Codec[Any]:

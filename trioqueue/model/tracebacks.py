@@ -1,7 +1,10 @@
 """Describes and logs users' exceptions, even one whose own attributes raise when it is shown."""
 
+import gc
 import logging
+import sys
 import traceback
+from contextlib import suppress
 
 from trioqueue.model.checks import make_storable
 from trioqueue.model.errors import sole_leaf
@@ -33,6 +36,24 @@ def describe(error: BaseException) -> tuple[str, str]:
         message = _name_only(error)
         trace = "".join(traceback.format_tb(error.__traceback__, -100)) + message
     return _shorten(message, MAX_MESSAGE), _shorten(trace, MAX_TRACEBACK)
+
+
+def free_frames(error: BaseException) -> None:
+    """Drops the local variables that its tracebacks hold, which cycles would keep alive."""
+    errors, seen = [error], set()
+    while errors:
+        if id(error := errors.pop()) in seen:
+            continue
+        seen.add(id(error))
+        with suppress(Exception):  # its own attributes may raise
+            errors += [other for other in (error.__cause__, error.__context__) if other is not None]
+            errors += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+            for frame, _ in traceback.walk_tb(error.__traceback__):
+                # Before 3.13, clearing the frame of a task that is only suspended would end that
+                # task. The collector tracks a frame only once it has finished.
+                if sys.version_info >= (3, 13) or gc.is_tracked(frame):
+                    with suppress(RuntimeError):  # it has not finished
+                        frame.clear()
 
 
 def _name_only(error: BaseException | None) -> str:

@@ -4,18 +4,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Final, Protocol, TypedDict, Unpack
+from typing import Any, Final, Protocol, TypedDict, Unpack
 
 import attrs
 
+from trioqueue.model.app_type import App
 from trioqueue.model.events import Event, Metric
 from trioqueue.model.job import Job
 from trioqueue.model.options import Inserted
 from trioqueue.model.schedules import PeriodicJob
 from trioqueue.model.states import State
-
-if TYPE_CHECKING:
-    from trioqueue.app import App
 
 
 class Success(Enum):
@@ -111,7 +109,7 @@ class Plugin:
     def on_metric(self, metric: Metric, /) -> None:
         """Observe a metric. A plain `def`, on the hot path."""
 
-    def lifespan(self, app: "App", /) -> Around:
+    def lifespan(self, app: App, /) -> Around:
         """Middleware round the runtime's life."""
         return _nothing()
 
@@ -135,7 +133,7 @@ class PluginFunctions(TypedDict, total=False):
     periodic_jobs_start: Callable[[Sequence[PeriodicJob]], Hooked]
     on_event: Callable[[Event], None]
     on_metric: Callable[[Metric], None]
-    lifespan: Callable[["App"], Around]
+    lifespan: Callable[[App], Around]
     flush: Callable[[], Hooked]
 
 

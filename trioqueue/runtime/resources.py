@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import attrs
 
 from trioqueue.bridge.asyncio_loop import AsyncioLoop
-from trioqueue.bridge.loops import in_thread, run_blocking
+from trioqueue.bridge.loops import in_thread, run_without_loop
 from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.settings import Runner, check_runner
@@ -127,4 +127,4 @@ def _hold_blocking(
     with manager as value:
         on_open(value)
         part.started()
-        run_blocking(part.closing.wait())
+        run_without_loop(part.closing.wait())

@@ -1,13 +1,50 @@
-"""Converts between the model's values and the parameters and rows of the queries."""
+"""What the typed functions share: where to send a query, and how to convert its values."""
 
+import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from trioqueue.model.codec import from_json, to_json
-from trioqueue.model.records import JobRecord, decode_errors
+from trioqueue.model.codec import to_json
 from trioqueue.model.states import State
+from trioqueue.store.connection.sessions import Params, Rows
+from trioqueue.store.sql import Sql
+
+T = TypeVar("T")
+
+
+class Queryable(Protocol):
+    """A pool, a connection of the engine's, or a caller's transaction."""
+
+    @property
+    def sql(self) -> Sql: ...
+
+    async def run(self, query: str, params: Params = None) -> Rows: ...
+
+
+async def fetch(db: Queryable, row: type[T], query: str, params: Params = None) -> list[T]:
+    """The query's rows, matched to the fields of `row` by name.
+
+    They travel as JSON, because each driver has its own idea of a time, an array or a JSON value.
+    """
+    decode = _decoder(row).decode  # type: ignore[arg-type]
+    return [decode(text) for (text,) in await db.run(db.sql.as_json(query), params)]
+
+
+async def column(db: Queryable, query: str, params: Params = None) -> list[Any]:
+    """For a query that gives one column of numbers, text or booleans."""
+    return [value for (value,) in await db.run(query, params)]
+
+
+async def value(db: Queryable, query: str, params: Params = None) -> Any:
+    [only] = await column(db, query, params)
+    return only
+
+
+@functools.cache
+def _decoder(row: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(row)
 
 
 def id_array(ids: Iterable[int]) -> str:
@@ -15,41 +52,9 @@ def id_array(ids: Iterable[int]) -> str:
     return f"{{{to_json(list(ids))[1:-1].decode()}}}"
 
 
+def state_array(states: Iterable[State]) -> str:
+    return f"{{{','.join(sorted(states))}}}"
+
+
 def json_text(value: object) -> str:
     return to_json(value).decode()
-
-
-def to_record(row: tuple[Any, ...]) -> JobRecord:
-    """From a row of `any_job`, with its JSON columns as text."""
-    id, kind, queue, state, args, result, attempt, max_attempts, crashes, interruptions = row[:10]
-    priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at = row[10:19]
-    return JobRecord(
-        id=id,
-        kind=kind,
-        queue=queue,
-        state=State(state),
-        args=_readable(args),
-        result=_readable(result or "null"),
-        attempt=attempt,
-        max_attempts=max_attempts,
-        crashes=crashes,
-        interruptions=interruptions,
-        priority=priority,
-        key=key,
-        tags=tuple(tags or ()),
-        metadata=from_json(metadata or "{}"),
-        errors=decode_errors(errors or "[]"),
-        created_at=created_at,
-        run_at=run_at,
-        started_at=started_at,
-        finished_at=finished_at,
-        message_id=row[19],
-    )
-
-
-def _readable(text: str) -> Any:
-    """SQL can store a number that Python refuses; that job must not break a whole listing."""
-    try:
-        return from_json(text)
-    except msgspec.DecodeError:
-        return text

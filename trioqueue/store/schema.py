@@ -9,8 +9,8 @@ import attrs
 import psycopg
 
 from trioqueue.model.errors import SchemaError
+from trioqueue.store.connection.sessions import OwnSession, Session, own_transaction
 from trioqueue.store.script import as_script, migration_statements
-from trioqueue.store.sessions import OwnSession, Session, own_transaction
 from trioqueue.store.sql import Sql, installed_names, latest_version
 
 logger = logging.getLogger("trioqueue")

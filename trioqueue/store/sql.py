@@ -85,6 +85,12 @@ class Sql(dict[str, str]):
         query = self[name] = self.fill(_queries()[name])
         return query
 
+    def as_json(self, name: str) -> str:
+        """The name of a query that gives each of this one's rows as the text of a JSON object."""
+        if (wrapped := f"{name} as json") not in self:
+            self[wrapped] = f"select to_json(answer)::text from ({self[name]}) as answer"
+        return wrapped
+
     def fill(self, template: str) -> str:
         """Gives `{schema}.name` the suffix, if it is one of this release's functions."""
         names = installed_names()

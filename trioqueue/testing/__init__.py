@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from trioqueue.testing.attempts import Outcome, deliver, perform
     from trioqueue.testing.databases import database_url
     from trioqueue.testing.draining import drain, tick
+    from trioqueue.testing.dry_run import make_job
     from trioqueue.testing.isolation import isolated, override, running
     from trioqueue.testing.produced import inserted, published
-    from trioqueue.testing.rehearsal import make_job
 
 __all__ = [
     "Outcome",
@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    _MODULES = ("attempts", "databases", "draining", "isolation", "produced", "rehearsal")
+    _MODULES = ("attempts", "databases", "draining", "isolation", "produced", "dry_run")
 
     # Loaded on first use: pytest imports this package in every run, for the plugin in it.
     def __getattr__(name: str) -> Any:

@@ -12,29 +12,29 @@ import attrs
 import trio
 
 from trioqueue.app import App
-from trioqueue.app.binding import Binding
 from trioqueue.app.topics import Topic
+from trioqueue.bridge.asyncio_loop import AsyncioLoop
 from trioqueue.bridge.loops import Loop, current_loop
 from trioqueue.bridge.threads import Threads
 from trioqueue.bridge.trio_thread import TrioThread
-from trioqueue.engine.executor import Executor
-from trioqueue.engine.lane import Lane
-from trioqueue.engine.slot import Cut
-from trioqueue.engine.thread_room import ThreadRoom
-from trioqueue.engine.wakeup import Wakeup
+from trioqueue.engine.execute.buffer import QueueBuffer
+from trioqueue.engine.execute.executor import Executor
+from trioqueue.engine.execute.runners import make_runners
+from trioqueue.engine.execute.slot import CancelReason
+from trioqueue.model.attempt import Attempt
 from trioqueue.model.codec import from_json
 from trioqueue.model.current import using_app
-from trioqueue.model.errors import UsageError, sole_leaf
+from trioqueue.model.errors import InvalidJob, UsageError, sole_leaf
 from trioqueue.model.job import Job
-from trioqueue.model.kinds import Kind, kind_of
+from trioqueue.model.kinds import kind_of
 from trioqueue.model.messages import PublishOptions, as_insert_options, delivery_queue
 from trioqueue.model.options import InsertOptions
-from trioqueue.model.outcomes import Setback
+from trioqueue.model.outcomes import AttemptOutcome, NoResult
 from trioqueue.model.records import JobRecord
 from trioqueue.model.states import State
-from trioqueue.store.database import in_rehearsal
+from trioqueue.model.steps import StoredStep
 from trioqueue.store.rows import json_text
-from trioqueue.testing.rehearsal import Rehearsal
+from trioqueue.testing.dry_run import DryRun, in_dry_run
 
 T = TypeVar("T")
 
@@ -46,6 +46,7 @@ class Outcome:
     state: State
     #: As plain JSON.
     result: Any = None
+    #: For a completed job, why its result could not be stored.
     error: BaseException | None = None
     #: Seconds until the next attempt, after a failure or a snooze.
     delay: float | None = None
@@ -64,10 +65,10 @@ async def perform(
     **options: Unpack[InsertOptions],
 ) -> Outcome:
     """Attempt a job with these args once. A failure is returned in the outcome, not raised."""
-    host = _rehearsal(app, kind_of(type(args), UsageError).name, steps)
-    host.parents = list(dependencies)
-    with host.database.rehearsing(), using_app(app):
-        return await _attempt(host, await host.insert(args, attempt, options))
+    run = _dry_run(app, kind_of(type(args), UsageError).name, steps)
+    run.parents = list(dependencies)
+    with run.keeping_off_real_databases(), using_app(app):
+        return await _attempt(run, await run.insert(args, attempt, options))
 
 
 async def deliver(
@@ -80,50 +81,48 @@ async def deliver(
     **options: Unpack[PublishOptions],
 ) -> Outcome:
     """Like `perform`, for one message to one subscriber."""
-    host = _rehearsal(topic.app, delivery_queue(topic.name, subscription, UsageError), steps)
+    run = _dry_run(topic.app, delivery_queue(topic.name, subscription, UsageError), steps)
     message = topic._checked(data, options)
-    with host.database.rehearsing(), using_app(host.app):
-        job = await host.insert(message, attempt, as_insert_options(options), topic._kind)
-        return await _attempt(host, job)
+    with run.keeping_off_real_databases(), using_app(run.app):
+        claimed = await run.insert(message, attempt, as_insert_options(options), topic._kind)
+        return await _attempt(run, claimed)
 
 
-def _rehearsal(app: App, name: str, steps: Mapping[str, object]) -> Rehearsal:
-    handlers = app._binding.host.handlers
-    if name not in handlers:
+def _dry_run(app: App, name: str, steps: Mapping[str, object]) -> DryRun:
+    if (handler := app._client.registry.handlers.get(name)) is None:
         raise UsageError(
             f"the app has no handler for {name}; import the module that declares it, and include "
             "its router"
         )
-    kind: Kind = handlers[name].kind
-    host = Rehearsal(app, kind)
-    host.steps = {step: json_text(result) for step, result in steps.items()}
-    return host
+    run = DryRun(app, handler.kind)
+    run.steps = {step: StoredStep(step, json_text(result)) for step, result in steps.items()}
+    return run
 
 
-async def _attempt(host: Rehearsal, job: Job[Any]) -> Outcome:
-    # A binding of its own, so that its threads and its loop are not those of a run in progress.
-    binding = host.app._bind(host.settings)
-    binding.asyncio_loop.host = host.app._binding.asyncio_loop.current
-    attempt = _Attempt(binding, host, job)
+async def _attempt(run: DryRun, attempt: Attempt) -> Outcome:
+    # One of its own, which borrows the loop of a run in progress, but does not close that.
+    asyncio_loop = AsyncioLoop()
+    asyncio_loop.host = run.app._asyncio_loop.current
     loop = current_loop()
     if loop is Loop.TRIO:
         try:
-            return await attempt.run()
+            return await _execute(run, attempt, asyncio_loop, Threads())
         except BaseExceptionGroup as group:
             raise sole_leaf(group) from None
 
     # A blocking test lends its own thread to a `def` handler, and with it its transaction.
     lent: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
 
-    async def run(task_status: trio.TaskStatus[Outcome]) -> None:
+    async def execute(task_status: trio.TaskStatus[Outcome]) -> None:
         try:
-            task_status.started(await attempt.run(lent.put if loop is Loop.NONE else None))
+            threads = Threads(lent.put if loop is Loop.NONE else None)
+            task_status.started(await _execute(run, attempt, asyncio_loop, threads))
         finally:
             lent.put(None)
 
-    if loop is Loop.ASYNCIO and binding.asyncio_loop.host is None:
-        binding.asyncio_loop.host = asyncio.get_running_loop()
-    thread = TrioThread(run, "trioqueue attempt")
+    if loop is Loop.ASYNCIO and asyncio_loop.host is None:
+        asyncio_loop.host = asyncio.get_running_loop()
+    thread = TrioThread(execute, "trioqueue attempt")
     try:
         if loop is Loop.NONE and (serve := lent.get()) is not None:
             serve()
@@ -135,74 +134,55 @@ async def _attempt(host: Rehearsal, job: Job[Any]) -> Outcome:
     return cast(Outcome, thread.start_value)
 
 
-class _Attempt:
-    """Stands where the executor's recorder would."""
+async def _execute(
+    run: DryRun, attempt: Attempt, asyncio_loop: AsyncioLoop, threads: Threads
+) -> Outcome:
+    # A client of its own, so that no reader of the app's events takes this for a real job.
+    client = run.app._new_client(run.registry.settings)
+    handler = client.registry.handlers[attempt.kind]
+    client.registry.add(attrs.evolve(handler, function=partial(_offline, handler.function)))
+    buffer = QueueBuffer(attempt.claim.queue, 1, on_room=lambda: None)
+    send, outcomes = trio.open_memory_channel[AttemptOutcome](1)
+    executor = Executor(
+        buffers=[buffer],
+        registry=client.registry,
+        runners=make_runners(run.registry.settings, asyncio_loop, threads),
+        context=run,
+        observer=client.observers,
+        record=send.send_nowait,
+    )
+    async with aclosing(asyncio_loop), trio.open_nursery() as nursery:
+        await nursery.start(executor.run)
+        executor.deliver(buffer, [attempt])
+        # The executor's own timer follows the real clock, and a test may have replaced trio's,
+        # which runs on while a thread works.
+        is_mocked = hasattr(trio.lowlevel.current_clock(), "jump") and handler.runner != "thread"
+        with trio.move_on_after(handler.timeout if is_mocked else math.inf) as timeout:
+            ended = await outcomes.receive()
+        if timeout.cancelled_caught:
+            executor.cancel_running(CancelReason.TIMEOUT)
+            ended = await outcomes.receive()
+        nursery.cancel_scope.cancel()
 
-    def __init__(self, binding: Binding, host: Rehearsal, job: Job[Any]) -> None:
-        self._binding = binding
-        self._host = host
-        self._job = job
-        self._ended = trio.Event()
-        self._result: bytes | None = None
-        self._setback: Setback | None = None
-        self._duration = 0.0
+    client.observers.emit_outcome(ended, ended.state)
+    if ended.state.is_final:
+        await client.observers.finalize(ended.job, ended.state)
+    return _as_stored(run, ended)
 
-    def complete(self, job: Job[Any], result: bytes | None, duration: float) -> None:
-        self._result, self._duration = result, duration
-        self._ended.set()
 
-    def set_back(self, job: Job[Any], setback: Setback, duration: float) -> None:
-        self._setback = setback
-        self.complete(job, None, duration)
-
-    def release(self, jobs: Iterable[Job[Any]]) -> None:
-        pass
-
-    async def run(
-        self, start_thread: Callable[[Callable[[], None]], None] | None = None
-    ) -> Outcome:
-        bound, job = self._binding.host, self._job
-        handler, lane = bound.handlers[job.kind], Lane(job.queue, 1)
-        bound.threads = Threads(start_thread)
-        executor = Executor(
-            [lane],
-            {job.kind: attrs.evolve(handler, function=partial(_offline, handler.function))},
-            self,
-            bound.observers,
-            Wakeup(),
-            bound.threads,
-            ThreadRoom(1, [job.kind] if handler.needs_thread else [], [lane]),
-            bound.settings.max_payload_bytes,
-        )
-        async with aclosing(self._binding.asyncio_loop), trio.open_nursery() as nursery:
-            await nursery.start(executor.run)
-            executor.deliver(lane, [job])
-            # The executor's own timer follows the real clock, and a test may have replaced trio's.
-            is_mocked = hasattr(trio.lowlevel.current_clock(), "jump") and not handler.needs_thread
-            with trio.move_on_after(handler.timeout if is_mocked else math.inf):
-                await self._ended.wait()
-            executor._cut(Cut.TIMEOUT, lambda _: True)
-            await self._ended.wait()
-            nursery.cancel_scope.cancel()
-
-        outcome = self._outcome()
-        bound.observers.emit(job, outcome.state, outcome.error, self._duration)
-        if outcome.state.is_final:
-            await bound.observers.finalize(job, outcome.state)
-        return outcome
-
-    def _outcome(self) -> Outcome:
-        setback, job = self._setback, self._job
-        steps = {name: from_json(result) for name, result in self._host.steps.items()}
-        # No commit can be seen, so an error after `job.complete` counts as its rollback.
-        if setback is None:
-            result = from_json(self._host.result or b"null")
-            result = from_json(self._result) if result is None and self._result else result
-            return Outcome(state=State.COMPLETED, result=result, steps=steps, job=job)
-        delay = None if setback.state.is_final else setback.delay
-        return Outcome(state=setback.state, error=setback.error, delay=delay, steps=steps, job=job)
+def _as_stored(run: DryRun, ended: AttemptOutcome) -> Outcome:
+    """No commit can be seen, so an error after `job.complete` counts as its rollback."""
+    steps = {name: from_json(step.result) for name, step in run.steps.items()}
+    state, job = ended.state, ended.job
+    if state is not State.COMPLETED:
+        delay = None if state.is_final else ended.delay
+        return Outcome(state=state, error=ended.error, delay=delay, steps=steps, job=job)
+    result = run.result or ended.result
+    if isinstance(result, NoResult):
+        return Outcome(state=state, error=InvalidJob(result.error), steps=steps, job=job)
+    return Outcome(state=state, result=from_json(result or b"null"), steps=steps, job=job)
 
 
 def _offline(function: Callable[[Job[Any]], T], job: Job[Any]) -> T:
-    in_rehearsal.set(True)
+    in_dry_run.set(True)
     return function(job)

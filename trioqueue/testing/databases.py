@@ -13,12 +13,14 @@ from pathlib import Path
 
 import psycopg
 
-from trioqueue.bridge.loops import Loop, run_blocking
+from trioqueue.bridge.loops import Loop, run_without_loop
 from trioqueue.model.errors import DatabaseUnavailable
+from trioqueue.store import testing
+from trioqueue.store.connection.access import InSession
+from trioqueue.store.connection.sessions import OwnSession, close_session, is_alive, open_session
+from trioqueue.store.connection.url import embedded_folder, to_conninfo
 from trioqueue.store.schema import MigrationPolicy, ensure_schema
-from trioqueue.store.sessions import OwnSession, close_session, is_alive, open_session
 from trioqueue.store.sql import Sql
-from trioqueue.store.url import embedded_folder, to_conninfo
 
 _VARIABLE = "TRIOQUEUE_TEST_DATABASE_URL"
 SERVER_SETTINGS = {"fsync": "off", "max_connections": "300"}
@@ -65,7 +67,7 @@ def _embedded_url(kept: Path | None) -> str:
 def empty_schema(url: str) -> Iterator[str]:
     spare = _spare[os.getpid(), url]
     with _connected(url) as session:
-        sql = run_blocking(_reuse(session, spare)) or run_blocking(_create(session, url))
+        sql = run_without_loop(_reuse(session, spare)) or run_without_loop(_create(session, url))
     try:
         yield sql.schema
     finally:
@@ -76,7 +78,7 @@ def empty_schema(url: str) -> Iterator[str]:
 def _connected(url: str) -> Iterator[OwnSession]:
     session = _warm.pop((os.getpid(), url), None)
     if session is None or not is_alive(session):
-        session = run_blocking(open_session(to_conninfo(url, _VARIABLE), Loop.NONE))
+        session = run_without_loop(open_session(to_conninfo(url, _VARIABLE), Loop.NONE))
     with ExitStack() as closer:
         closer.callback(close_session, session)
         yield session
@@ -88,7 +90,7 @@ async def _reuse(session: OwnSession, spare: list[Sql]) -> Sql | None:
     # One that is still in use, or is gone, is left alone.
     with suppress(IndexError, psycopg.Error):
         sql = spare.pop()
-        await session.execute(sql["empty_everything"])
+        await testing.empty_schema(InSession(session, sql))
         return sql
     return None
 
@@ -97,7 +99,7 @@ async def _create(session: OwnSession, url: str) -> Sql:
     sql = Sql(f"trioqueue_test_{uuid.uuid4().hex[:16]}")
     atexit.register(_drop, url, sql, os.getpid())
     await ensure_schema(session, sql, MigrationPolicy.CREATE)
-    await session.execute(sql["record_publishes"])
+    await testing.record_publishes(InSession(session, sql))
     return sql
 
 
@@ -105,4 +107,4 @@ def _drop(url: str, sql: Sql, pid: int) -> None:
     if os.getpid() == pid:
         # The whole database may be gone by now.
         with suppress(DatabaseUnavailable, psycopg.Error), _connected(url) as session:
-            run_blocking(session.execute(sql["drop_schema"]))
+            run_without_loop(testing.drop_schema(InSession(session, sql)))

@@ -7,15 +7,16 @@ from datetime import datetime
 from time import monotonic
 
 from trioqueue.app import App
-from trioqueue.app.planning import duties_of
-from trioqueue.bridge.loops import Flag
-from trioqueue.engine.observers import EventStream
+from trioqueue.app.planning import worker_config
+from trioqueue.bridge.loops import sleep
+from trioqueue.engine.record.observers import EventStream
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import UsageError
 from trioqueue.model.events import EventType
 from trioqueue.model.options import Inserted
 from trioqueue.model.records import JobRecord
-from trioqueue.store.rows import id_array, json_text, to_record
+from trioqueue.model.states import State
+from trioqueue.store import jobs, testing
 from trioqueue.testing.isolation import (
     ALL_EVENTS,
     check_is_under_test,
@@ -45,18 +46,20 @@ async def drain(
         )
     seconds = math.inf if timeout == math.inf else to_seconds(timeout, "timeout", UsageError)
     async with AsyncExitStack() as stack:
-        events = undrained.get(app) or await stack.enter_async_context(app.events(ALL_EVENTS))
+        events = undrained.get(app) or stack.enter_context(
+            app._client.observers.stream(ALL_EVENTS, wants_frames=True)
+        )
         if not app.shutdown._is_running:
             await stack.enter_async_context(app.running(signals=False))
         draining = _Drain(app, events, raise_failures)
         await draining.finish(scheduled, seconds)
         if draining.failure is None:
-            rows = await app._binding.database.run("get_jobs", [id_array(draining.attempted)])
+            found = await jobs.get(app._client.database, draining.attempted)
             await draining.warn_of_unhandled(scheduled)
     if draining.failure is not None:
         raise draining.failure  # out here, so that the jobs in flight finish
     check_no_crash(app)
-    return sorted(map(to_record, rows), key=lambda job: job.id)
+    return [found[id] for id in sorted(found)]
 
 
 async def tick(app: App, name: str, at: datetime | None = None) -> Inserted | None:
@@ -67,42 +70,43 @@ async def tick(app: App, name: str, at: datetime | None = None) -> Inserted | No
 
 
 class _Drain:
+    """One call of `drain`: watches the database and the events until the app has nothing to do."""
+
     def __init__(self, app: App, events: EventStream, raise_failures: bool) -> None:
         self.attempted: set[int] = set()
         self.failure: BaseException | None = None
         self._app = app
         self._events = events
         self._raise_failures = raise_failures
-        worked = duties_of(app).worked
-        self._handled = json_text({queue: kinds for queue, (_, kinds) in worked.items()})
+        self._handles = worker_config(app).handles
 
     async def finish(self, scheduled: bool, seconds: float) -> None:
-        binding, deadline = self._app._binding, monotonic() + seconds
+        database, deadline = self._app._client.database, monotonic() + seconds
         # Twice, because a hook may insert a job between the query and the look at the worker.
         quiet_looks = 0
         while quiet_looks < 2:
-            rows = await binding.database.run("unfinished_work", [self._handled])
-            due = {id for id, _, is_due, _, _ in rows if is_due}
-            is_idle = binding.host.worker is None or binding.host.worker.is_idle
+            unfinished = await testing.unfinished(database, self._handles)
+            due = {job.id for job in unfinished if job.is_due}
+            is_idle = self._app._worker is None or self._app._worker.is_idle
             had_news = self._read_events()
             if self.failure is not None:
                 return
-            later = [id for id, _, _, is_later, _ in rows if is_later and scheduled]
-            running = {id for id, *_, is_running in rows if is_running}
+            later = [job.id for job in unfinished if job.is_later and scheduled]
+            running = {job.id for job in unfinished if job.is_running}
             self._check_can_work(has_waiting=bool(later or due - running))
             if due or not is_idle:
                 quiet_looks = 0
-                await Flag().wait(_PAUSE)
+                await sleep(_PAUSE)
             elif had_news:
                 quiet_looks = 0
             elif later:
                 quiet_looks = 0
-                await binding.database.run("retry_jobs", [id_array(later), False])
+                await jobs.retry(database, later, [State.SCHEDULED, State.RETRYABLE])
             else:
                 quiet_looks += 1
                 continue
             if monotonic() > deadline:
-                left = ", ".join(f"{id} ({kind})" for id, kind, *_ in rows[:5]) or "none"
+                left = ", ".join(f"{job.id} ({job.kind})" for job in unfinished[:5]) or "none"
                 raise TimeoutError(
                     f"the app was still busy after {seconds:g} s (unfinished jobs: {left}); a job "
                     "may hang, repeat itself for ever or wait for a rate, or timeout= is too short"
@@ -110,9 +114,9 @@ class _Drain:
 
     async def warn_of_unhandled(self, scheduled: bool) -> None:
         """No error, since a service may insert jobs for another."""
-        rows = await self._app._binding.database.run("unhandled_work", [self._handled, scheduled])
-        if rows:
-            left = ", ".join(f"{kind} in queue {queue}" for kind, queue in rows)
+        database = self._app._client.database
+        if found := await testing.left_over(database, self._handles, scheduled=scheduled):
+            left = ", ".join(f"{each.kind} in queue {each.queue}" for each in found)
             warnings.warn(
                 f"drain left jobs that this app does not work: {left}. Unless they are for another "
                 "service, import their handler's module, or name their queue in App(queues=)",
@@ -129,10 +133,9 @@ class _Drain:
             )
 
     def _read_events(self) -> bool:
-        waiting = self._events._events
-        had_news = bool(waiting)
-        while waiting and self.failure is None:
-            event, _ = waiting.popleft()
+        had_news = False
+        while self.failure is None and (event := self._events.take_nowait()):
+            had_news = True
             if event.type is EventType.STARTED:
                 self.attempted.add(event.job.id)
             elif self._raise_failures and event.type in _FAILURES and event.error is not None:

@@ -10,17 +10,25 @@ from contextlib import (
 )
 from typing import Any, Generic, TypeVar
 
+import attrs
 import trio
 
 from trioqueue.app import App
-from trioqueue.app.planning import duties_of
-from trioqueue.bridge.loops import Flag, run_blocking
+from trioqueue.app.planning import worker_config
+from trioqueue.bridge.asyncio_loop import AsyncioLoop
+from trioqueue.bridge.loops import Flag, run_without_loop
 from trioqueue.bridge.trio_thread import TrioThread
-from trioqueue.engine.observers import EventStream
+from trioqueue.engine.client import Client
+from trioqueue.engine.config import WorkerConfig
+from trioqueue.engine.record.observers import EventStream
+from trioqueue.engine.worker import Worker
 from trioqueue.model.current import using_app
 from trioqueue.model.errors import TrioqueueError, UsageError
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.shutdown import ShutdownResult
+from trioqueue.store.connection.database import Database
+from trioqueue.store.connection.sessions import Session
+from trioqueue.store.schema import MigrationPolicy
 from trioqueue.testing.databases import database_url, empty_schema, server_url
 
 AnyApp = TypeVar("AnyApp", bound=App)
@@ -29,6 +37,28 @@ ALL_EVENTS = 2**31 - 1
 
 # What has happened in each isolated app since it was last drained.
 undrained: weakref.WeakKeyDictionary[App, EventStream] = weakref.WeakKeyDictionary()
+
+
+class IsolatedDatabase(Database):
+    """A schema that the kit has just set up, and that nothing else uses."""
+
+    async def _prepare(self, policy: MigrationPolicy | None) -> list[int]:
+        return []
+
+    async def _mend_ids(self, session: Session, *, thoroughly: bool = False) -> None:
+        pass
+
+
+class _IsolatedClient(Client):
+    """Like an app's own, but on such a schema, and its workers leave schedules to `tick`."""
+
+    def __init__(self, app: App, own: Client) -> None:
+        super().__init__(app, own.registry, IsolatedDatabase(own.registry.settings))
+        self.observers = own.observers
+        self.database.framework_transaction = own.database.framework_transaction
+
+    def make_worker(self, config: WorkerConfig, asyncio_loop: AsyncioLoop) -> Worker:
+        return super().make_worker(attrs.evolve(config, schedules=()), asyncio_loop)
 
 
 @contextmanager
@@ -44,24 +74,21 @@ def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
     with (
         empty_schema(url) as schema,
         app.configured(url, schema=schema, listen_url=url, listen_addr="127.0.0.1:0"),
-        app._binding.host.observers.stream(ALL_EVENTS) as events,
         using_app(app),
     ):
-        binding = app._binding
-        binding.fires_schedules = False
-        binding.database.is_isolated = True
-        binding.database.keep_open()
-        run_blocking(duties_of(app).declare(binding.database))
-        undrained[app] = events
-        try:
-            yield app
-        finally:
-            del undrained[app]
+        client = app._client = _IsolatedClient(app, app._client)
+        client.database.keep_open()
+        run_without_loop(worker_config(app).declare(client.database))
+        with client.observers.stream(ALL_EVENTS, wants_frames=True) as undrained[app]:
+            try:
+                yield app
+            finally:
+                del undrained[app]
 
 
 def check_is_under_test(app: App, helper: str) -> None:
     """A pool that an `app.sync` call left open is no sign that the test means to use it."""
-    if app in undrained or app.shutdown._is_running or app._binding.database.is_open_in_a_block:
+    if app in undrained or app.shutdown._is_running or app._client.database.is_open_in_a_block:
         return
     if (test_database := getattr(app, "_test_database", None)) is None:
         raise UsageError(
@@ -74,7 +101,7 @@ def check_is_under_test(app: App, helper: str) -> None:
 @asynccontextmanager
 async def connected(app: App) -> AsyncIterator[None]:
     """Under a framework's test database, nothing else holds the app open."""
-    async with nullcontext() if app._binding.database.is_open else app.connect():
+    async with nullcontext() if app._client.database.is_open else app.connect():
         with using_app(app):
             yield
 
@@ -129,7 +156,7 @@ class running(Generic[AnyApp]):
         with isolated(self._app, self._database) as app:
             thread = TrioThread(run, "trioqueue under test")
             try:
-                run_blocking(thread.reported.wait())
+                run_without_loop(thread.reported.wait())
                 if thread.has_started:
                     yield app
                 leave.set()
@@ -137,7 +164,7 @@ class running(Generic[AnyApp]):
                 thread.cancel()
                 raise
             finally:
-                run_blocking(thread.ended.wait())
+                run_without_loop(thread.ended.wait())
             if thread.error is not None:
                 raise thread.error
         check_no_crash(app)

@@ -18,7 +18,7 @@ from trioqueue.model.job import Job
 from trioqueue.model.kinds import fields_of
 from trioqueue.model.options import InsertOptions
 from trioqueue.model.values import field_names, is_pydantic
-from trioqueue.testing.rehearsal import make_job
+from trioqueue.testing.dry_run import make_job
 
 with needs_extra("testing"):
     from hypothesis import reject

@@ -8,9 +8,9 @@ import trio
 
 from trioqueue.app import App
 from trioqueue.app.topics import Topic
-from trioqueue.bridge.loops import is_on_a_loop, run_blocking
+from trioqueue.bridge.loops import is_on_a_loop, run_without_loop
 from trioqueue.model.errors import UsageError
-from trioqueue.model.kinds import OMITTED
+from trioqueue.model.omitted import OMITTED
 from trioqueue.testing import attempts, draining, produced
 
 P = ParamSpec("P")
@@ -26,7 +26,7 @@ def _blocking(helper: Callable[P, Coroutine[Any, Any, T]], *, on_trio: bool) -> 
                 f"`await testing.{helper.__name__}(...)` here"
             )
         start = functools.partial(helper, *args, **kwargs)
-        return trio.run(start) if on_trio else run_blocking(start())
+        return trio.run(start) if on_trio else run_without_loop(start())
 
     return call
 
@@ -38,11 +38,11 @@ tick = _blocking(draining.tick, on_trio=True)
 
 
 def inserted(app: App, kind: type[T], *, conn: object = OMITTED) -> list[T]:
-    return run_blocking(produced.inserted(app, kind, conn=_or_default(app, conn)))
+    return run_without_loop(produced.inserted(app, kind, conn=_or_default(app, conn)))
 
 
 def published(topic: Topic[T], *, conn: object = OMITTED) -> list[T]:
-    return run_blocking(produced.published(topic, conn=_or_default(topic.app, conn)))
+    return run_without_loop(produced.published(topic, conn=_or_default(topic.app, conn)))
 
 
 def _or_default(app: App, conn: object) -> object:

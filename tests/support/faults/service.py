@@ -58,7 +58,7 @@ app.periodic("tick", TICK, lambda tick: Tick(0, round(tick.timestamp() / TICK)))
 
 
 def token(job):
-    return f"{job._claim.worker}:{job._claim.number}"
+    return f"{job._attempt.claim.worker}:{job._attempt.claim.number}"
 
 
 def started(job):

@@ -9,14 +9,15 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from trioqueue.app import App
-from trioqueue.app.binding import Binding
 from trioqueue.app.declarations import Declaration, HandlerSpec
 from trioqueue.app.sync import SyncApp
-from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.loops import Loop, current_loop, run_without_loop
+from trioqueue.engine.client import Client
 from trioqueue.integrations.django.database import conninfo_of, with_fresh_connections
 from trioqueue.integrations.django.guard import refuse_orm_on_trio
 from trioqueue.integrations.django.under_test import is_test_database, is_testing, note_real_names
 from trioqueue.model.errors import ConfigurationError, UsageError
+from trioqueue.model.settings import Settings
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class DjangoApp(App):
     `runner` defaults to `"asyncio"`, which Django's async ORM needs.
     """
 
-    _bound: Binding
+    _current: Client
 
     def __init__(self, *, using: str = DEFAULT_DB_ALIAS, **arguments: Any) -> None:
         if "database" in arguments:
@@ -41,7 +42,7 @@ class DjangoApp(App):
         self.sync = _SyncDjangoApp(self)
 
     @property
-    def _binding(self) -> Binding:
+    def _client(self) -> Client:
         # Django's test runner renames the database, perhaps after this app was made.
         if settings.configured:
             if self.using not in connections.settings:
@@ -49,14 +50,27 @@ class DjangoApp(App):
             if (database := connections.settings[self.using]) != self._followed:
                 note_real_names()
                 conninfo = conninfo_of(database, self.using)
-                self._bound.database.stop_keeping_open()
-                self._bound = self._bind(attrs.evolve(self._bound.settings, database=conninfo))
+                self._current.database.stop_keeping_open()
+                changed = attrs.evolve(self._current.registry.settings, database=conninfo)
+                self._current = self._new_client(changed)
                 self._followed = dict(database)
-        return self._bound
+        return self._current
 
-    @_binding.setter
-    def _binding(self, binding: Binding) -> None:
-        self._bound = binding
+    @_client.setter
+    def _client(self, client: Client) -> None:
+        self._current = client
+
+    def _new_client(self, settings: Settings) -> Client:
+        client = super()._new_client(settings)
+        client.database.framework_transaction = self._open_transaction
+        return client
+
+    def _open_transaction(self) -> object:
+        """Django's connection, if this thread is in an `atomic()` or has turned autocommit off."""
+        if current_loop() is not Loop.NONE or not settings.configured:
+            return None
+        connection = connections[self.using]
+        return None if connection.connection is None or connection.autocommit else connection
 
     def _test_database(self) -> str | None:
         """Where the test kit puts its schemas. Never the real database."""
@@ -81,6 +95,8 @@ def _cared_for(declared: Declaration) -> Declaration:
 
 
 class _SyncDjangoApp(SyncApp):
+    """Inserts on Django's own connection, and holds none open between a test's calls."""
+
     _app: DjangoApp
 
     def _default_conn(self) -> object:
@@ -95,4 +111,4 @@ class _SyncDjangoApp(SyncApp):
             async with self._app.connect():
                 return await call()
 
-        return run_blocking(briefly())
+        return run_without_loop(briefly())

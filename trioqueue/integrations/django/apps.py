@@ -6,17 +6,21 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models.signals import post_migrate
 from django.utils.module_loading import import_string
 
-from trioqueue.bridge.loops import run_blocking
+from trioqueue.bridge.loops import run_without_loop
 from trioqueue.integrations.django.application import DjangoApp
+from trioqueue.integrations.django.guard import refuse_orm_on_trio
 from trioqueue.integrations.django.under_test import note_real_names
 
 
 class TrioqueueConfig(AppConfig):
+    """The entry in `INSTALLED_APPS`."""
+
     name = "trioqueue.integrations.django"
     label = "trioqueue"
 
     def ready(self) -> None:
         note_real_names()
+        refuse_orm_on_trio()  # before a test case saves the methods that it will put back
         post_migrate.connect(_migrate, sender=self)
 
 
@@ -33,4 +37,4 @@ def project_app() -> DjangoApp:
 def _migrate(using: str, **_: object) -> None:
     app = project_app()
     if using == app.using and app.settings.migrate:
-        run_blocking(app.migrate())
+        run_without_loop(app.migrate())

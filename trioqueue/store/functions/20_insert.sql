@@ -25,7 +25,14 @@ return coalesce(run_at, statement_timestamp() + {schema}.seconds(coalesce(delay,
 create function {schema}.set_aside(p_id bigint, p_args text) returns text
 language plpgsql as $$
 begin
+    -- A unique job's insert may try more than once with one id.
     insert into {schema}.large_args values (p_id, p_args) on conflict do nothing;
+    if not found and p_args <> (select body from {schema}.large_args where job_id = p_id) then
+        -- A rollback does not undo a change to a sequence.
+        perform {schema}.mend_ids(false);
+        raise unique_violation using message = 'a new job got the id of an old one, because the '
+            || 'sequence had fallen behind, as after a logical-replication cutover; insert it again';
+    end if;
     return null;
 end $$;
 
@@ -34,96 +41,54 @@ create function {schema}.keep_args(id bigint, args text) returns text
 language sql
 return case when octet_length(args) > 1000 then {schema}.set_aside(id, args) else args end;
 
--- Some options and the jobs that share them: their args, joined by a record separator, and keys.
-create type {schema}.run as (
-    kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
-    delay float8, run_at timestamptz, unique_period float8, unique_running boolean,
-    after bigint[], args text, keys text[], unique_keys text
-);
-
--- One row for each job of some runs, in the order of the input.
-create function {schema}.expand(p_runs jsonb) returns table (
-    kind text, queue text, priority integer, max_attempts integer, tags text[], metadata text,
-    run_at timestamptz, state {schema}.state, unique_period float8, unique_running boolean,
-    after bigint[], args text, key text, unique_key text
-)
-language sql stable as $$
-    select kind, queue, priority, max_attempts, tags, metadata, due_at, state,
-           unique_period, unique_running, after,
-           unnest(string_to_array(args, chr(30))), unnest(keys),
-           unnest(string_to_array(unique_keys, ',', ''))
-    from (
-        select *, {schema}.due_at(run_at, delay) as due_at,
-               {schema}.waiting_state({schema}.due_at(run_at, delay)) as state
-        from jsonb_populate_recordset(null::{schema}.run, p_runs)
-        offset 0  -- once for each run, not for each job
-    ) as runs
-$$;
-
-create function {schema}.announce_runs(p_runs jsonb) returns void
+create function {schema}.announce_groups(p_groups jsonb) returns void
 language plpgsql as $$
 begin
-    perform {schema}.announce(queue)
-    from (select distinct queue from jsonb_to_recordset(p_runs) as run (queue text)) as queues;
+    perform {schema}.announce(queue) from (
+        select distinct options ->> 'queue' from jsonb_to_recordset(p_groups) as entry (options jsonb)
+    ) as queues (queue);
 end $$;
 
 -- For jobs that are neither unique nor dependent. Returns their ids, rising, as JSON.
-create function {schema}.insert_jobs(p_runs jsonb) returns text
+create function {schema}.insert_jobs(p_groups jsonb) returns text
 language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
 declare
     v_ids text;
 begin
     with inserted as (
-        insert into {schema}.job
-            (id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
-        select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state,
-               {schema}.keep_args(id, args)
-        from (select nextval('{schema}.job_id_seq') as id, * from {schema}.expand(p_runs)) as new
+        insert into {schema}.job (id, args, key, run_at, state, {options})
+        select id, {schema}.keep_args(id, args), key, run_at, state, {options}
+        from (select nextval('{schema}.job_id_seq') as id, * from ({new_jobs}) as given) as new
         returning id
     )
     select '[' || string_agg(id::text, ',') || ']' into v_ids from inserted;
-    perform {schema}.announce_runs(p_runs);
+    perform {schema}.announce_groups(p_groups);
     return v_ids;
 end $$;
 
 -- The same for one job, in half the time: setting up a query over sets costs more than one row.
-create function {schema}.insert_one(p_runs jsonb) returns text
+create function {schema}.insert_one(p_options jsonb, p_args text) returns text
 language plpgsql as $$
 declare
-    v {schema}.run := jsonb_populate_record(null::{schema}.run, p_runs -> 0);
-    v_id constant bigint := nextval('{schema}.job_id_seq');
+    v {schema}.job := jsonb_populate_record(null::{schema}.job, p_options);
 begin
-    v.run_at := {schema}.due_at(v.run_at, v.delay);
-    v.args := {schema}.keep_args(v_id, v.args);
-    insert into {schema}.job
-        (id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, state, args)
-    values (v_id, v.kind, v.queue, v.priority, v.max_attempts, v.tags, v.metadata, v.keys[1],
-            v.run_at, {schema}.waiting_state(v.run_at), v.args);
-    return concat('[', v_id, ']', {schema}.announce(v.queue));
-end $$;
-
--- The same for the commonest job of all: due now, with small args and no further options.
-create function {schema}.insert_plain(
-    p_kind text, p_queue text, p_priority text, p_max_attempts text, p_args text
-) returns text
-language plpgsql as $$
-declare
-    v_id bigint;
-begin
-    insert into {schema}.job (kind, queue, priority, max_attempts, run_at, state, args)
-    values (p_kind, p_queue, p_priority::integer, p_max_attempts::integer, statement_timestamp(),
-            'available', p_args)
-    returning id into v_id;
-    return concat('[', v_id, ']', {schema}.announce(p_queue));
+    v.id := nextval('{schema}.job_id_seq');
+    v.run_at := {schema}.due_at(v.run_at, (p_options -> 'delay')::float8);
+    v.state := {schema}.waiting_state(v.run_at);
+    v.args := {schema}.keep_args(v.id, p_args);
+    insert into {schema}.job (id, args, key, run_at, state, {options})
+    select id, args, key, run_at, state, {options} from (select v.*) as new;
+    return concat('[', v.id, ']', {schema}.announce(v.queue));
 end $$;
 
 create function {schema}.new_ids(p_count integer) returns bigint[]
 language sql
 return array(select nextval('{schema}.job_id_seq') from generate_series(1, p_count));
 
--- The job that holds a unique key. Unless it is running, it is locked, and so cannot start before
--- the caller's transaction ends. Null means that it has just started or ended.
-create function {schema}.hold_twin(p_key uuid, p_in_window boolean) returns bigint
+-- The job that holds a unique key, for an insert that is its duplicate. Unless it is running, it
+-- is locked, and so cannot start before the caller's transaction ends. Null means that it has just
+-- started or ended.
+create function {schema}.lock_original(p_key uuid, p_in_window boolean) returns bigint
 language plpgsql as $$
 declare
     v_id bigint;
@@ -149,8 +114,8 @@ language sql immutable parallel safe
 return left(encode(sha256(decode(unique_key, 'hex') || timestamptz_send(window_end)), 'hex'), 32)::uuid;
 
 -- Locks a unique job for a claim, if it can. Duplicates that overlap without a gap would keep it
--- from starting for ever, so once it is a second late they are turned away from it.
-create function {schema}.take_twin(p_row tid) returns boolean
+-- from starting for ever, so once it is a second late further ones stop locking it.
+create function {schema}.lock_unique_job(p_row tid) returns boolean
 language plpgsql as $$
 begin
     perform from {schema}.job where ctid = p_row for update skip locked;
@@ -168,9 +133,9 @@ begin
     return false;
 end $$;
 
--- For any jobs. A duplicate's answer is the negated id of its twin. Keys are taken in sorted
--- order, so that two batches cannot deadlock.
-create function {schema}.insert_guarded_jobs(p_runs jsonb, p_count integer) returns text
+-- For any jobs. A duplicate's answer is the negated id of the job that it duplicates. Keys are
+-- taken in sorted order, so that two batches cannot deadlock.
+create function {schema}.insert_unique_or_dependent(p_groups jsonb, p_count integer) returns text
 language plpgsql {fixed_plans} set enable_nestloop = off set work_mem = '32MB' as $$
 declare
     v_ids bigint[] := {schema}.new_ids(p_count);
@@ -179,45 +144,41 @@ declare
     v_keys uuid[];
     v_in_window boolean[];
     v_pending bigint[];
-    v_twin bigint;
+    v_original bigint;
 begin
     loop
         with wanted as materialized (
-            select v_ids[place] as id, place, kind, queue, priority, max_attempts, tags, metadata,
-                   key, run_at, state, args, after, unique_running, window_end,
+            select v_ids[place] as id, place, args, key, run_at, state, {options}, after, window_end,
                    case when window_end is null then unique_key::uuid
-                        else {schema}.window_key(unique_key, window_end) end as guard
+                        else {schema}.window_key(unique_key, window_end) end as held_key
             from (
                 select *, (row_number() over ())::integer as place,
                        date_bin({schema}.seconds(unique_period), run_at, 'epoch')
                            + {schema}.seconds(unique_period) as window_end
-                from {schema}.expand(p_runs)
+                from ({new_jobs}) as given
             ) as numbered
             where not v_settled[place]
         ), windows as (
             insert into {schema}.unique_window (key, job_id, expires_at)
-            select guard, id, greatest(window_end, statement_timestamp()) + interval '24 hours'
+            select held_key, id, greatest(window_end, statement_timestamp()) + interval '24 hours'
             from wanted where window_end is not null
-            order by guard, id
+            order by held_key, id
             on conflict (key) do nothing
             returning job_id
         ), inserted as (
-            insert into {schema}.job (
-                id, kind, queue, priority, max_attempts, tags, metadata, key, run_at, args, state,
-                unique_key, unique_running
-            )
-            select id, kind, queue, priority, max_attempts, tags, metadata, key, run_at,
-                   {schema}.keep_args(id, args),
+            insert into {schema}.job (id, args, key, run_at, state, unique_key, {options})
+            select id, {schema}.keep_args(id, args), key, run_at,
                    case when after is null then state else 'pending' end,
-                   case when window_end is null then guard end, unique_running
+                   case when window_end is null then held_key end, {options}
             from wanted
             where window_end is null or id in (select job_id from windows)
-            order by guard, id
+            order by held_key, id
             on conflict (unique_key) where unique_key is not null do nothing
             returning id
         ), edges as (
             insert into {schema}.dependency (job_id, place, parent_id, state)
-            -- A later id was no job's when it was given. Negated, it stays unknown: no cycles.
+            -- An id above the job's own was no job's when it was given. Negating it keeps it
+            -- unknown, so no cycle can form.
             select id, parent.place,
                    case when parent_id < id then parent_id else -parent_id end,
                    case when (select state from {schema}.finished_job as ended
@@ -228,22 +189,22 @@ begin
                  unnest(after) with ordinality as parent (parent_id, place)
             returning job_id
         )
-        select array_agg(place), array_agg(guard), array_agg(window_end is not null),
+        select array_agg(place), array_agg(held_key), array_agg(window_end is not null),
                v_pending || (select array_agg(distinct job_id) from edges)
         into v_places, v_keys, v_in_window, v_pending
         from wanted
-        -- The first test spares a batch with no duplicate the second.
+        -- The count is cheap, and saves the anti-join in a batch with no duplicate.
         where (select count(*) from inserted) < p_count
           and not exists (select from inserted where inserted.id = wanted.id);
 
         v_settled := array_fill(true, array[p_count]);
-        for loser in 1..coalesce(cardinality(v_places), 0) loop
-            v_twin := {schema}.hold_twin(v_keys[loser], v_in_window[loser]);
-            if v_twin is null then
-                v_settled[v_places[loser]] := false;
+        for duplicate in 1..coalesce(cardinality(v_places), 0) loop
+            v_original := {schema}.lock_original(v_keys[duplicate], v_in_window[duplicate]);
+            if v_original is null then
+                v_settled[v_places[duplicate]] := false;
             else
-                delete from {schema}.large_args where job_id = v_ids[v_places[loser]];
-                v_ids[v_places[loser]] := -v_twin;
+                delete from {schema}.large_args where job_id = v_ids[v_places[duplicate]];
+                v_ids[v_places[duplicate]] := -v_original;
             end if;
         end loop;
         exit when true = all(v_settled);
@@ -252,13 +213,22 @@ begin
     if v_pending is not null then
         perform {schema}.release_dependants(v_pending);
     end if;
-    -- For duplicates too: a claim may have passed over the locked twin.
-    perform {schema}.announce_runs(p_runs);
+    -- For duplicates too: a claim may have passed over the job that they have locked.
+    perform {schema}.announce_groups(p_groups);
     return to_json(v_ids);
 end $$;
 
+create function {schema}.insert_deliveries(p_groups jsonb, p_message_ids bigint[]) returns void
+language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
+begin
+    insert into {schema}.job (id, args, key, run_at, state, message_id, {options})
+    select id, {schema}.keep_args(id, args), key, run_at, state,
+           p_message_ids[row_number() over ()], {options}
+    from (select nextval('{schema}.job_id_seq') as id, * from ({new_jobs}) as given) as new;
+end $$;
+
 -- Gives each subscription a job for each message. Returns [subscriptions, [message ids]].
-create function {schema}.publish(p_topic text, p_runs jsonb, p_count integer) returns text
+create function {schema}.publish(p_topic text, p_groups jsonb, p_count integer) returns text
 language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
 declare
     v_ids bigint[] := {schema}.new_ids(p_count);
@@ -266,14 +236,14 @@ declare
     v_deliveries integer := 0;
 begin
     for v_subscription in select * from {schema}.subscription where topic = p_topic loop
-        insert into {schema}.job (
-            id, kind, queue, max_attempts, message_id, priority, tags, metadata, key, run_at,
-            state, args
+        perform {schema}.insert_deliveries(
+            jsonb_agg(jsonb_set(entry, array['options'], entry -> 'options' || jsonb_build_object(
+                'kind', v_subscription.queue, 'queue', v_subscription.queue,
+                'max_attempts', v_subscription.max_attempts
+            ))),
+            v_ids
         )
-        select id, v_subscription.queue, v_subscription.queue, v_subscription.max_attempts,
-               v_ids[row_number() over ()], priority, tags, metadata, key, run_at, state,
-               {schema}.keep_args(id, args)
-        from (select nextval('{schema}.job_id_seq') as id, * from {schema}.expand(p_runs)) as new;
+        from jsonb_array_elements(p_groups) as entry;
         perform {schema}.announce(v_subscription.queue);
         v_deliveries := v_deliveries + 1;
     end loop;

@@ -1,18 +1,27 @@
 -- Every change of state after a claim. Callers lock the rows first and pass their addresses.
 
+-- Names one attempt among a worker's, as a key of JSON.
 create function {schema}.token(claim bigint, id bigint) returns text
 language sql immutable parallel safe
 return coalesce(claim, 0)::text || ':' || id::text;
 
--- Keeps the first error and the latest 24.
+-- Keeps the first error and the latest 24. With no error, it changes nothing.
 create function {schema}.add_error(errors jsonb, attempt integer, error text, traceback text)
 returns jsonb
 language sql stable
-return case when jsonb_array_length(errors) >= 25 then errors - 1 else coalesce(errors, '[]') end
+return case when error is null then errors else
+    case when jsonb_array_length(errors) >= 25 then errors - 1 else coalesce(errors, '[]') end
     || jsonb_build_object(
         'attempt', attempt, 'at', statement_timestamp(),
         'error', error, 'traceback', coalesce(traceback, '')
-    );
+    )
+end;
+
+-- What a worker gives for a completed job is its result's JSON as a string, or {"error": why it
+-- has none}.
+create function {schema}.result_of(given jsonb) returns text
+language sql immutable parallel safe
+return case when jsonb_typeof(given) = 'string' then given #>> '{}' end;
 
 -- Moves jobs to the finished table, in `p_state` or else their own. Results are keyed by token.
 create function {schema}.finish(p_rows tid[], p_state {schema}.state, p_results jsonb)
@@ -20,20 +29,28 @@ returns void
 language plpgsql {fixed_plans} as $$
 begin
     with gone as (delete from {schema}.job where ctid = any(p_rows) returning *)
-    insert into {schema}.finished_job
-    select id, created_at, run_at, started_at, statement_timestamp(), worker_id, claim, message_id,
-           coalesce(p_state, state), priority, attempt, max_attempts, interruptions, crashes,
-           kind, queue, args, key, tags, metadata, errors,
-           case when p_results is not null then p_results ->> {schema}.token(claim, id) end
-    from gone;
+    insert into {schema}.finished_job (
+        {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
+        finished_at, state, result, result_error, errors
+    )
+    select {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
+           statement_timestamp(), coalesce(p_state, state),
+           {schema}.result_of(given), given ->> 'error',
+           {schema}.add_error(errors, attempt, given ->> 'error', null)
+    from (
+        select *, case when p_results is not null then p_results -> {schema}.token(claim, id) end
+                  as given
+        from gone
+    ) as ended;
 
     if found and (select last_value from {schema}.awaited_until) > date_part('epoch', now()) then
         perform pg_notify('{channel}_finished', '');
     end if;
 end $$;
 
-create type {schema}.setback as (
-    -- failed, snoozed, cancelled, interrupted, released or crashed
+-- Any outcome but completion.
+create type {schema}.outcome as (
+    -- failed, snoozed, cancelled, interrupted, released, unfit or crashed
     cause text,
     state {schema}.state,
     delay float8,
@@ -41,8 +58,8 @@ create type {schema}.setback as (
     traceback text
 );
 
--- Applies to each job its entry in `p_setbacks`, keyed by token, or else `p_default`.
-create function {schema}.set_back(p_rows tid[], p_setbacks jsonb, p_default jsonb)
+-- Applies to each job its entry in `p_outcomes`, keyed by token, or else `p_default`.
+create function {schema}.apply_outcomes(p_rows tid[], p_outcomes jsonb, p_default jsonb)
 returns table (id bigint, claim bigint, state {schema}.state)
 language plpgsql {fixed_plans} as $$
 #variable_conflict use_column
@@ -55,36 +72,37 @@ declare
 begin
     with changed as (
         update {schema}.job as job
-        set (state, run_at, attempt, crashes, interruptions, errors, worker_id) = (
+        set (state, run_at, attempt, crashes, interruptions, errors, worker_id, unfit_for) = (
             select next.state,
-                   case when setback.cause in ('failed', 'snoozed') and not next.is_final
-                        then statement_timestamp() + {schema}.seconds(setback.delay)
+                   case when outcome.cause in ('failed', 'snoozed') and not next.is_final
+                        then statement_timestamp() + {schema}.seconds(outcome.delay)
                         else job.run_at end,
                    job.attempt - (job.state = 'running'
-                                  and setback.cause not in ('failed', 'cancelled'))::integer,
-                   job.crashes + (setback.cause = 'crashed')::integer,
-                   job.interruptions + (setback.cause = 'interrupted')::integer,
-                   case when reason.error is null then job.errors
-                        else {schema}.add_error(
-                            job.errors, job.attempt, reason.error, setback.traceback
-                        ) end,
-                   case when next.is_final then job.worker_id end
+                                  and outcome.cause not in ('failed', 'cancelled'))::integer,
+                   job.crashes + (outcome.cause = 'crashed')::integer,
+                   job.interruptions + (outcome.cause = 'interrupted')::integer,
+                   {schema}.add_error(job.errors, job.attempt, reason.error, outcome.traceback),
+                   case when next.is_final then job.worker_id end,
+                   case when outcome.cause <> 'unfit' then job.unfit_for
+                        else job.worker_id
+                            || array(select id from {schema}.worker where id = any(job.unfit_for))
+                        end
             from jsonb_populate_record(
-                null::{schema}.setback,
-                coalesce(p_setbacks -> {schema}.token(job.claim, job.id), p_default)
-            ) as setback,
-            lateral (select setback.cause = 'crashed' and job.crashes >= 4) as fatal (crash),
+                null::{schema}.outcome,
+                coalesce(p_outcomes -> {schema}.token(job.claim, job.id), p_default)
+            ) as outcome,
+            lateral (select outcome.cause = 'crashed' and job.crashes + 1 >= {fatal_crashes}) as fatal (crash),
             lateral (
                 select case when fatal.crash
                             then 'its process died five times while it was running'
-                            else setback.error end
+                            else outcome.error end
             ) as reason (error),
             lateral (
                 select case when job.cancel_requested then 'cancelled'
                             when fatal.crash then 'discarded'
-                            else setback.state end,
+                            else outcome.state end,
                        job.cancel_requested or fatal.crash
-                           or setback.state in ('cancelled', 'discarded')
+                           or outcome.state in ('cancelled', 'discarded')
             ) as next (state, is_final)
         )
         where ctid = any(p_rows)
@@ -104,37 +122,37 @@ begin
     return query select * from unnest(v_ids, v_claims, v_states);
 end $$;
 
--- Saves a worker's outcomes: a job with no setback has completed. Answers for each job that did
+-- Saves a worker's outcomes: a job with no entry in `p_outcomes` has completed. Answers for each job that did
 -- not simply complete: with its state; 'running' if it is locked, so that this must be tried
 -- again; or null if the attempt no longer owns it. Dependants that it cancelled have no claim.
 create function {schema}.save_outcomes(
-    p_worker bigint, p_ids bigint[], p_claims bigint[], p_results jsonb, p_setbacks jsonb
+    p_worker bigint, p_ids bigint[], p_claims bigint[], p_results jsonb, p_outcomes jsonb
 ) returns table (id bigint, claim bigint, state text)
 language plpgsql {fixed_plans} as $$
 #variable_conflict use_column
 declare
     v_completed tid[];
-    v_set_back tid[];
+    v_incomplete tid[];
     v_locked bigint[];
 begin
-    select array_agg(job.ctid) filter (where not job.is_setback),
-           array_agg(job.ctid) filter (where job.is_setback),
-           array_agg(outcome.position)
-    into v_completed, v_set_back, v_locked
-    from unnest(p_ids, p_claims) with ordinality as outcome (id, claim, position),
+    select array_agg(job.ctid) filter (where not job.is_incomplete),
+           array_agg(job.ctid) filter (where job.is_incomplete),
+           array_agg(given.position)
+    into v_completed, v_incomplete, v_locked
+    from unnest(p_ids, p_claims) with ordinality as given (id, claim, position),
     lateral (
-        select ctid, p_setbacks is not null and p_setbacks ? {schema}.token(claim, id)
+        select ctid, p_outcomes is not null and p_outcomes ? {schema}.token(claim, id)
         from {schema}.job
-        where id = outcome.id and claim = outcome.claim and worker_id = p_worker
+        where id = given.id and claim = given.claim and worker_id = p_worker
         for update skip locked
-    ) as job (ctid, is_setback);
+    ) as job (ctid, is_incomplete);
 
     if v_completed is not null then
         perform {schema}.finish(v_completed, 'completed', p_results);
     end if;
-    if v_set_back is not null then
+    if v_incomplete is not null then
         return query
-        select id, claim, state::text from {schema}.set_back(v_set_back, p_setbacks, null);
+        select id, claim, state::text from {schema}.apply_outcomes(v_incomplete, p_outcomes, null);
     end if;
     if exists (select from {schema}.dependency where state = 'waiting') then
         return query select id, null::bigint, 'cancelled' from {schema}.resolve(p_ids) as id;
@@ -153,9 +171,18 @@ begin
         ) as unsaved (position)
     ), late_results as (
         update {schema}.finished_job
-        set result = p_results ->> {schema}.token(claim, id)
-        where id = any(array(select id from rest)) and worker_id = p_worker
-          and state = 'completed' and result is null and p_results ? {schema}.token(claim, id)
+        set (result, result_error, errors) = (
+            select {schema}.result_of(given), given ->> 'error',
+                   {schema}.add_error(errors, attempt, given ->> 'error', null)
+            from (select p_results -> {schema}.token(claim, id)) as its (given)
+        )
+        where ctid = any(array(
+            select ctid from {schema}.finished_job
+            where id = any(array(select id from rest)) and worker_id = p_worker
+              and state = 'completed' and num_nonnulls(result, result_error) = 0
+              and p_results ? {schema}.token(claim, id)
+            for update skip locked
+        ))
     )
     select rest.id, rest.claim, (
         select state::text from {schema}.job
@@ -168,7 +195,7 @@ begin
 end $$;
 
 -- `job.complete`, in the handler's own transaction.
-create function {schema}.complete_job(p_worker bigint, p_id bigint, p_claim bigint, p_result text)
+create function {schema}.complete_job(p_worker bigint, p_id bigint, p_claim bigint, p_result jsonb)
 returns boolean
 language plpgsql {fixed_plans} as $$
 declare
@@ -185,4 +212,51 @@ begin
         );
     end if;
     return v_row is not null;
+end $$;
+
+-- Stores a step, if this attempt still owns the job. Takes no lock on the job, which its handler
+-- may be completing in another transaction.
+create function {schema}.save_step(
+    p_worker bigint, p_id bigint, p_claim bigint, p_name text, p_result text, p_hints text,
+    p_in_transaction boolean
+) returns boolean
+language plpgsql {fixed_plans} as $$
+begin
+    if p_in_transaction then
+        -- As in `complete_job`.
+        perform pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker));
+    end if;
+    perform from {schema}.job where id = p_id and claim = p_claim and worker_id = p_worker
+    union all
+    select from {schema}.finished_job where id = p_id and claim = p_claim and worker_id = p_worker;
+    if not found then
+        return false;
+    end if;
+    -- If another attempt's transaction has stored it meanwhile, this one's must not commit too.
+    insert into {schema}.step (job_id, name, result, hints) values (p_id, p_name, p_result, p_hints)
+    on conflict (job_id, name) do update set result = p_result, hints = p_hints
+    where not p_in_transaction;
+    return found;
+end $$;
+
+-- Changes whenever the calling transaction writes a row, or alters or empties a table.
+create function {schema}.write_marker() returns text
+language plpgsql as $$
+begin
+    if pg_current_xact_id_if_assigned() is null then
+        return '0 0';
+    elsif not current_setting('track_counts')::boolean then
+        return clock_timestamp();
+    end if;
+    return (
+        select concat_ws(
+            ' ',
+            coalesce(sum(
+                pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation)
+                    + pg_stat_get_xact_tuples_deleted(relation)
+            ) filter (where mode = 'RowExclusiveLock'), 0),
+            count(*) filter (where mode = 'AccessExclusiveLock')
+        )
+        from pg_locks where pid = pg_backend_pid() and locktype = 'relation'
+    );
 end $$;

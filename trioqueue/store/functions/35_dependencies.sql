@@ -71,7 +71,7 @@ begin
         update {schema}.dependency set state = 'met' where ctid = any(v_met);
         v_cancelled := '{}';
         if v_doomed is not null then
-            v_cancelled := array(select id from {schema}.set_back(v_doomed, v_reasons, null));
+            v_cancelled := array(select id from {schema}.apply_outcomes(v_doomed, v_reasons, null));
             perform {schema}.stop_waiting(v_cancelled);
             return query select unnest(v_cancelled);
         end if;

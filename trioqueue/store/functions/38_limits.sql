@@ -2,16 +2,20 @@
 -- and count in a later statement than the one that took it, so they see all earlier claims.
 
 create type {schema}.claim_request as (
+    worker bigint,
     queue text,
     kinds text[],
     wanted integer,
     -- How many of `wanted` would start at once.
     free integer,
-    -- At most `threads` jobs, over all of a claim's queues, may be of these kinds.
-    thread_kinds text[],
-    threads integer,
+    -- By kind, its runner, for the runners that have a capacity.
+    runners jsonb,
+    -- Set if all the kinds have the same one of those.
+    sole_runner text,
     -- Whether all that this worker has claimed from the queue has started, or gone back.
     all_started boolean,
+    -- The most seconds from this claim to the start of its jobs.
+    start_within float8,
     -- Where the last claim stopped; starting there skips the dead index entries before it.
     after_priority integer,
     after_run_at float8,
@@ -59,24 +63,25 @@ create function {schema}.rate_period(p_queue {schema}.queue, p_key text) returns
 language sql immutable
 return case when p_key = '' then (p_queue).rate_per else (p_queue).key_rate_per end;
 
--- A job starts some time after its claim, so a start is first booked for the latest time at which
--- it can happen.
-create function {schema}.book_starts(
-    p_queue {schema}.queue, p_worker bigint, p_claim bigint, p_rows tid[]
+-- A job starts some time after its claim, so its start is first reserved for the latest time at
+-- which it can happen.
+create function {schema}.reserve_starts(
+    p_queue {schema}.queue, p_request {schema}.claim_request, p_claim bigint, p_rows tid[]
 ) returns void
 language plpgsql as $$
 begin
     insert into {schema}.rate_use (queue, key, worker_id, slot, starts, expires_at)
-    select p_queue.name, booked.key, p_worker, p_claim, count(*),
-           clock_timestamp() + {schema}.seconds(2 + {schema}.rate_period(p_queue, booked.key))
-    from {schema}.job, unnest(array['', job.key]) as booked (key)
-    where job.ctid = any(p_rows) and booked.key is not null
-      and {schema}.rate_period(p_queue, booked.key) is not null
-    group by booked.key;
+    select p_queue.name, reserved.key, p_request.worker, p_claim, count(*),
+           clock_timestamp()
+               + {schema}.seconds(p_request.start_within + {schema}.rate_period(p_queue, reserved.key))
+    from {schema}.job, unnest(array['', job.key]) as reserved (key)
+    where job.ctid = any(p_rows) and reserved.key is not null
+      and {schema}.rate_period(p_queue, reserved.key) is not null
+    group by reserved.key;
 end $$;
 
--- Brings a worker's bookings forward to now. They merge by hundredths of the period, which bounds
--- the rows that a claim has to add up.
+-- Turns a worker's reservations into starts, now. Those merge by hundredths of the period, which
+-- bounds the rows that a claim has to add up.
 create function {schema}.confirm_starts(p_queue {schema}.queue, p_worker bigint) returns void
 language plpgsql as $$
 declare
@@ -96,9 +101,10 @@ begin
     set starts = used.starts + excluded.starts, expires_at = excluded.expires_at;
 end $$;
 
--- How many jobs may start now, by the limits on the whole queue. Null means: it is another's turn.
+-- How many jobs may start now, by the limits on the whole queue. Null means that another
+-- worker is claiming from it.
 create function {schema}.allowance(
-    p_queue {schema}.queue, p_request {schema}.claim_request, p_worker bigint
+    p_queue {schema}.queue, p_request {schema}.claim_request
 ) returns integer
 language plpgsql as $$
 declare
@@ -111,7 +117,7 @@ begin
         delete from {schema}.rate_use
         where queue = p_queue.name and expires_at <= statement_timestamp();
         if p_request.all_started then
-            perform {schema}.confirm_starts(p_queue, p_worker);
+            perform {schema}.confirm_starts(p_queue, p_request.worker);
         end if;
         select least(p_request.free, p_queue.rate - coalesce(sum(starts), 0)) into v_allowed
         from {schema}.rate_use where queue = p_queue.name and key = '';
@@ -130,7 +136,7 @@ create type {schema}.candidate as (
 -- Key by key, the jobs that may start, up to the key's entry in `p_counts` or else `p_most`.
 -- In an ordered queue that is its first job: the one that has started, or else the oldest.
 create function {schema}.startable(
-    p_queue {schema}.queue, p_kinds text[], p_running jsonb, p_suspect tid,
+    p_queue {schema}.queue, p_request {schema}.claim_request, p_running jsonb, p_poison tid,
     p_keys text[], p_counts integer[], p_most integer
 ) returns setof {schema}.candidate
 language sql stable as $$
@@ -150,17 +156,18 @@ language sql stable as $$
     ) as free,
     lateral (
         select address, priority, run_at, id from (
-            select ctid as address, priority, run_at, id, state, kind, crashes from {schema}.job
+            select ctid as address, priority, run_at, id, state, kind, unfit_for, crashes
+            from {schema}.job
             where queue = p_queue.name and key = free.key
             order by started_at is null, id limit 1
         ) as first
-        where p_queue.ordered and state = 'available' and kind = any(p_kinds)
-          and (crashes < 3 or address = p_suspect)
+        where p_queue.ordered and state = 'available' and {fits}
+          and (not {may_be_poison} or address = p_poison)
         union all (
             select ctid, priority, run_at, id from {schema}.job
             where not p_queue.ordered and queue = p_queue.name and key = free.key
-              and state = 'available' and kind = any(p_kinds)
-              and (crashes < 3 or ctid = p_suspect)
+              and state = 'available' and {fits}
+              and (not {may_be_poison} or ctid = p_poison)
             order by priority, run_at, id limit free.room
         )
     ) as job
@@ -190,7 +197,7 @@ begin
             -- So that new jobs do not wait for the walk to come round.
             v_keys := array(select distinct key from (
                 select key from {schema}.job
-                where queue = p_queue.name and state = 'available' and crashes < 3
+                where queue = p_queue.name and {is_ready}
                 order by priority desc, run_at desc, id desc limit 100
             ) as newest where key is not null);
         else
@@ -212,7 +219,7 @@ begin
 
         select array_agg(address), max(key) into v_found, v_last_found from (
             select address, key from {schema}.startable(
-                p_queue, p_request.kinds, p_running, null,
+                p_queue, p_request, p_running, null,
                 array(select key from unnest(v_keys) as key where not p_tried ? key),
                 null, p_wanted
             )
@@ -231,8 +238,8 @@ begin
             if keyless then
                 v_found := array(
                     select ctid from {schema}.job
-                    where queue = p_queue.name and state = 'available' and crashes < 3
-                      and (key is null) = true and kind = any(p_request.kinds)
+                    where queue = p_queue.name and {is_ready}
+                      and (key is null) = true and {fits}
                     order by priority, run_at, id limit p_wanted - cardinality(rows)
                 );
                 rows := rows || v_found; keyless := v_found <> '{}';
@@ -243,7 +250,7 @@ end $$;
 
 -- The jobs to claim from a queue with limits on its keys, and what to tell the worker.
 create function {schema}.pick_by_key(
-    p_queue {schema}.queue, p_request {schema}.claim_request, p_wanted integer, p_suspect tid,
+    p_queue {schema}.queue, p_request {schema}.claim_request, p_wanted integer, p_poison tid,
     out rows tid[], out report jsonb
 )
 language plpgsql as $$
@@ -258,17 +265,13 @@ declare
 begin
     v_front := array(
         select (ctid, priority, run_at, id, key)::{schema}.candidate from {schema}.job
-        where queue = p_queue.name and state = 'available' and crashes < 3
-          and kind = any(p_request.kinds)
-          and (priority, run_at, id) > (
-              p_request.after_priority, to_timestamp(p_request.after_run_at), p_request.after_id
-          )
+        where queue = p_queue.name and {is_ready} and {is_past_cursor} and {fits}
         order by priority, run_at, id limit v_size
     );
     v_first := v_front[1];
     v_front := v_front || array(
         select (ctid, priority, run_at, id, key)::{schema}.candidate from {schema}.job
-        where ctid = p_suspect
+        where ctid = p_poison
     );
     rows := '{}'; report := '{}';
     if v_front = '{}' then
@@ -286,7 +289,7 @@ begin
     rows := array(
         select address from (
             select * from {schema}.startable(
-                p_queue, p_request.kinds, v_running, p_suspect, v_keys, v_counts, p_wanted
+                p_queue, p_request, v_running, p_poison, v_keys, v_counts, p_wanted
             )
             union all
             select * from unnest(v_front) where key is null

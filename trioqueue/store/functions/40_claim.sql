@@ -1,12 +1,14 @@
 -- The fields that most jobs leave empty, as one value.
 create function {schema}.details(
-    crashes smallint, interruptions integer, tags text[], metadata text, errors jsonb
+    crashes smallint, interruptions integer, tags text[], metadata text, errors jsonb,
+    args_hints text
 ) returns text
 language sql stable
-return case when crashes > 0 or interruptions > 0 or num_nonnulls(tags, metadata, errors) > 0
+return case
+    when crashes > 0 or interruptions > 0 or num_nonnulls(tags, metadata, errors, args_hints) > 0
     then jsonb_strip_nulls(jsonb_build_object(
         'crashes', crashes, 'interruptions', interruptions,
-        'tags', tags, 'metadata', metadata, 'errors', errors
+        'tags', tags, 'metadata', metadata, 'errors', errors, 'args_hints', args_hints
     ))::text
 end;
 
@@ -49,10 +51,32 @@ begin
     return v_next;
 end $$;
 
+-- Keeps as many of `p_rows` as their runners can take, and takes that off `capacities`.
+create function {schema}.within_capacity(
+    p_rows tid[], p_runners jsonb, out rows tid[], inout capacities jsonb
+)
+language plpgsql as $$
+begin
+    with placed as (
+        select ctid as address, runner,
+               (capacities -> runner)::integer
+                   - row_number() over (partition by runner order by priority, run_at, id) as spare
+        from {schema}.job, lateral (select p_runners ->> kind) as its (runner)
+        where ctid = any(p_rows)
+    )
+    select array(select address from placed where runner is null or spare >= 0), capacities || (
+        select coalesce(jsonb_object_agg(runner, spare), '{}') from (
+            select runner, greatest(min(spare), 0) as spare from placed
+            where runner is not null group by runner
+        ) as runners
+    )
+    into rows, capacities;
+end $$;
+
 -- Chooses and locks the jobs to claim from one queue. `report` is for the worker.
 create function {schema}.pick(
     p_queue {schema}.queue, p_request {schema}.claim_request, p_wanted integer,
-    p_take_suspect boolean, out rows tid[], out report jsonb
+    p_take_poison boolean, out rows tid[], out report jsonb, inout capacities jsonb
 )
 language plpgsql as $$
 declare
@@ -61,68 +85,61 @@ declare
     v_chosen tid[];
     v_found integer;
     v_bytes bigint;
-    v_threads integer;
-    v_suspect tid;
-    v_suspect_id bigint;
+    v_poison tid;
+    v_poison_id bigint;
     v_more boolean;
 begin
-    if p_take_suspect then
-        select ctid, id into v_suspect, v_suspect_id from {schema}.job
-        where queue = p_request.queue and state = 'available' and crashes >= 3
-          and kind = any(p_request.kinds)
-        -- The oldest one's key may be held up for long.
+    if p_take_poison then
+        select ctid, id into v_poison, v_poison_id from {schema}.job
+        where queue = p_request.queue and state = 'available' and {may_be_poison} and {fits}
+        -- At random under limits by key, since the oldest one's key may be held up for long.
         order by case when v_by_key then random() end, run_at limit 1
         for update skip locked;
     end if;
     report := '{}';
     if v_by_key then
         select * into v_chosen, report
-        from {schema}.pick_by_key(p_queue, p_request, p_wanted, v_suspect);
-        if not v_suspect = any(v_chosen) then
-            v_suspect := null; v_suspect_id := null;
+        from {schema}.pick_by_key(p_queue, p_request, p_wanted, v_poison);
+        if not v_poison = any(v_chosen) then
+            v_poison := null; v_poison_id := null;
         end if;
     end if;
 
-    select array_agg(ctid) filter (
-               where total - size < 8 * 1024 * 1024 and threads <= p_request.threads
-           ),
-           count(*), coalesce(max(total), 0), least(coalesce(max(threads), 0), p_request.threads)
-    into rows, v_found, v_bytes, v_threads
+    select array_agg(ctid) filter (where total - size < {most_claim_bytes}),
+           count(*), coalesce(max(total), 0)
+    into rows, v_found, v_bytes
     from (
-        select ctid, size, sum(size) over so_far as total,
-               count(*) filter (where kind = any(p_request.thread_kinds)) over so_far as threads
+        select ctid, size, sum(size) over (rows unbounded preceding) as total
         from (
             select * from (
-                select ctid, kind, {schema}.weight({args}, metadata, errors) as size
+                select ctid, {schema}.weight({args}, metadata, errors) as size
                 from {schema}.job
                 where v_by_key is not true
-                  and queue = p_request.queue and state = 'available' and crashes < 3
-                  and kind = any(p_request.kinds)
-                  and (priority, run_at, id) > (
-                      p_request.after_priority,
-                      to_timestamp(p_request.after_run_at),
-                      p_request.after_id
-                  )
-                  and {is_takeable}
+                  and queue = p_request.queue and {is_ready} and {is_past_cursor}
+                  and {fits} and {is_takeable}
                 order by priority, run_at, id
-                limit p_wanted - (v_suspect is not null)::integer
+                limit p_wanted - (v_poison is not null)::integer
                 for update skip locked
             ) as in_order
             union all
             select * from (
-                select ctid, kind, {schema}.weight({args}, metadata, errors)
+                select ctid, {schema}.weight({args}, metadata, errors)
                 from {schema}.job
-                where v_by_key and ctid = any(array_remove(v_chosen, v_suspect))
+                where v_by_key and ctid = any(array_remove(v_chosen, v_poison))
                   and (state = 'available') is true and {is_takeable}
                 order by priority, run_at, id
                 for update skip locked
             ) as by_key
         ) as picked
-        window so_far as (rows unbounded preceding)
     ) as sized;
+    if p_request.runners is not null and rows is not null then
+        select * into rows, capacities
+        from {schema}.within_capacity(rows, p_request.runners, capacities);
+        rows := nullif(rows, '{}');
+    end if;
 
     v_more := v_found > coalesce(cardinality(rows), 0)
-        or v_found + (v_suspect is not null)::integer >= p_wanted
+        or v_found + (v_poison is not null)::integer >= p_wanted
         or coalesce((report -> 'more')::boolean, false);
     if not v_more and v_by_key is not true then
         -- Whatever is left is of other kinds, or locked: the next claim need not pass it again.
@@ -131,45 +148,41 @@ begin
                 'position', jsonb_build_array(priority, date_part('epoch', run_at), id)
             )
             from {schema}.job
-            where queue = p_request.queue and state = 'available' and crashes < 3
-              and (priority, run_at, id) > (
-                  p_request.after_priority, to_timestamp(p_request.after_run_at), p_request.after_id
-              )
+            where queue = p_request.queue and {is_ready} and {is_past_cursor}
             order by priority desc, run_at desc, id desc limit 1
         ), '{}');
     end if;
-    if v_suspect is not null then
-        rows := rows || v_suspect;
+    if v_poison is not null then
+        rows := rows || v_poison;
     end if;
     report := report || jsonb_build_object(
-        'more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1), 'suspect', v_suspect_id,
-        'threads', v_threads
+        'more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1), 'poison_id', v_poison_id
     );
 end $$;
 
--- Claims from several queues. Each queue's jobs come in running order, followed by a row with no
--- id whose `details` describe the queue. No rows at all means that the claim was refused.
+-- Claims from several queues, and gives a row for each: a report on the queue, and a column of
+-- values for each field of its jobs, in running order. No row at all means that it was refused.
+-- `p_capacities` says, by runner, how many jobs it can take over all the queues.
 create function {schema}.claim_jobs(
-    p_worker bigint, p_claim bigint, p_requests jsonb, p_take_suspect boolean
+    p_worker bigint, p_claim bigint, p_requests jsonb, p_capacities jsonb, p_take_poison boolean
 ) returns table (
-    id bigint, kind text, args text, attempt integer, max_attempts integer, priority integer,
-    run_at float8, created_at float8, key text, details text, message_id bigint
+    report text, ids bigint[], kinds text[], encoded_args text[], attempts integer[],
+    most_attempts integer[], priorities integer[], run_times float8[], creation_times float8[],
+    keys text[], all_details text[], message_ids bigint[], args_versions integer[]
 )
 language plpgsql {fixed_plans} as $$
-#variable_conflict use_column
 declare
     v_request {schema}.claim_request;
     v_queue {schema}.queue;
     v_rated boolean;
     v_limited boolean;
     v_allowed integer;
-    v_threads_taken integer := 0;
     v_rows tid[];
     v_report jsonb;
     v_next_due timestamptz;
     v_unpromoted boolean;
 begin
-    -- Held to the commit, so that nobody writes this claim or this worker off in the meantime.
+    -- Held to the commit, so that nobody voids this claim or retires this worker in the meantime.
     perform pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker)),
             pg_advisory_xact_lock({schema}.lock_key('claim ' || p_worker || ' ' || p_claim));
     perform from {schema}.worker where id = p_worker and not lost and void_through < p_claim;
@@ -180,6 +193,7 @@ begin
     for v_request in
         select * from jsonb_populate_recordset(null::{schema}.claim_request, p_requests)
     loop
+        v_request.worker := p_worker;
         select * into v_queue from {schema}.queue where name = v_request.queue;
         v_rated := num_nonnulls(v_queue.rate, v_queue.key_rate) > 0;
         v_limited := v_rated or v_queue.ordered is true
@@ -189,13 +203,11 @@ begin
         if v_queue.paused is not true then
             v_next_due := {schema}.promote(v_request.queue);
             v_unpromoted := (v_next_due <= statement_timestamp()) is true;
-            v_request.threads := v_request.threads - v_threads_taken;
-            if v_request.kinds = v_request.thread_kinds then
-                v_request.wanted := least(v_request.wanted, v_request.threads);
-            end if;
+            v_request.wanted :=
+                least(v_request.wanted, (p_capacities -> v_request.sole_runner)::integer);
             v_allowed := v_request.wanted;
             if v_limited then
-                v_allowed := {schema}.allowance(v_queue, v_request, p_worker);
+                v_allowed := {schema}.allowance(v_queue, v_request);
             end if;
 
             if v_allowed is null then
@@ -203,10 +215,9 @@ begin
             elsif v_allowed = 0 then
                 v_report := '{"more": true}';
             else
-                select * into v_rows, v_report
-                from {schema}.pick(v_queue, v_request, v_allowed, p_take_suspect);
-                p_take_suspect := p_take_suspect and v_report -> 'suspect' = 'null';
-                v_threads_taken := v_threads_taken + (v_report -> 'threads')::integer;
+                select * into v_rows, v_report, p_capacities
+                from {schema}.pick(v_queue, v_request, v_allowed, p_take_poison, p_capacities);
+                p_take_poison := p_take_poison and v_report -> 'poison_id' = 'null';
                 -- Asked again, or a job that was inserted just after a pause could be taken.
                 if v_rows is not null
                    and exists (select from {schema}.queue where name = v_request.queue and paused)
@@ -219,7 +230,7 @@ begin
                 v_report := v_report || '{"more": false, "held_back": true}';
             end if;
             if v_rated and v_rows is not null then
-                perform {schema}.book_starts(v_queue, p_worker, p_claim, v_rows);
+                perform {schema}.reserve_starts(v_queue, v_request, p_claim, v_rows);
             end if;
             if v_rated and v_report -> 'held_back' = 'true' then
                 select least(v_next_due, min(expires_at)) into v_next_due
@@ -227,33 +238,30 @@ begin
             end if;
         end if;
 
-        if v_rows is not null then
-            return query
-            with claimed as (
-                update {schema}.job
-                set state = 'running', worker_id = p_worker, claim = p_claim,
-                    attempt = attempt + 1, started_at = statement_timestamp(),
-                    unique_key = case when unique_running then unique_key end
-                where ctid = any(v_rows)
-                returning id, kind, args, attempt, max_attempts, priority, run_at, created_at, key,
-                          {schema}.details(crashes, interruptions, tags, metadata, errors) as details,
-                          message_id
-            )
-            select id, kind collate "default", {args}, attempt, max_attempts, priority,
-                   date_part('epoch', run_at), date_part('epoch', created_at),
-                   key collate "default", details, message_id
-            from claimed
-            order by claimed.priority, claimed.run_at, claimed.id;
-        end if;
-
-        id := null;
-        details := v_report || jsonb_build_object(
+        report := v_report || jsonb_build_object(
             'now', date_part('epoch', statement_timestamp()),
             'due_in', date_part('epoch', v_next_due - clock_timestamp()),
             'limited', v_limited, 'rated', v_rated, 'unpromoted', v_unpromoted,
             'missed_turn', v_allowed is null and v_queue.paused is not true,
-            'never_ahead', v_rated or v_queue.global_limit is not null
+            'forbids_prefetch', v_rated or v_queue.global_limit is not null
         );
-        return next;
+        if v_rows is null then
+            return next;
+            continue;
+        end if;
+        return query
+        with claimed as (
+            update {schema}.job
+            set state = 'running', worker_id = p_worker, claim = p_claim,
+                attempt = attempt + 1, started_at = statement_timestamp(),
+                unique_key = case when unique_running then unique_key end
+            where ctid = any(v_rows)
+            returning {attempt_fields}
+        )
+        select report, array_agg(id), array_agg(kind), array_agg(args), array_agg(attempt),
+               array_agg(max_attempts), array_agg(priority), array_agg(run_at),
+               array_agg(created_at), array_agg(key), array_agg(details),
+               array_agg(message_id), array_agg(args_version)
+        from (select * from claimed order by priority, run_at, id) as in_order;
     end loop;
 end $$;

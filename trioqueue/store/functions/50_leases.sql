@@ -32,14 +32,14 @@ begin
     );
     return query
     select id, state
-    from {schema}.set_back(
+    from {schema}.apply_outcomes(
         v_rows, null, jsonb_build_object('cause', p_cause, 'state', 'available')
     );
 end $$;
 
 -- Hands back the jobs that a worker owns here, but does not hold: a failover can undo a result
 -- that was saved. Claims after `p_through` may still be on their way to it.
-create function {schema}.release_strays(
+create function {schema}.release_unheld(
     p_worker bigint, p_through bigint, p_held_ids bigint[], p_held_claims bigint[]
 ) returns bigint
 language plpgsql {fixed_plans} as $$
@@ -50,7 +50,7 @@ begin
     v_ids := array(select id from (
         select id, claim from {schema}.job where id = any(v_ids)
         except select * from unnest(p_held_ids, p_held_claims)
-    ) as strays);
+    ) as unheld);
     v_rows := array(
         select ctid from {schema}.job
         where id = any(v_ids) and worker_id = p_worker and claim <= p_through
@@ -58,7 +58,7 @@ begin
     );
     return (
         select count(*)
-        from {schema}.set_back(v_rows, null, '{"cause": "released", "state": "available"}')
+        from {schema}.apply_outcomes(v_rows, null, '{"cause": "released", "state": "available"}')
     );
 end $$;
 
@@ -112,6 +112,7 @@ begin
         -- Others may have been held back by a limit that this worker was using up.
         perform {schema}.announce(name) from {schema}.queue where name = any(v_queues);
     end if;
+    perform {schema}.note_fleet_change();
 end $$;
 
 -- After an outage every lease looks expired, so a rescuer must first have been in touch with the
@@ -125,11 +126,12 @@ create view {schema}.rescuable as
     );
 
 create function {schema}.rescue(p_rescuer bigint)
-returns table (id bigint, state text)
+returns table (id bigint, queue text, state text)
 language plpgsql as $$
 #variable_conflict use_column
 declare
     v_worker bigint;
+    v_ids bigint[];
 begin
     for v_worker in
         select id from {schema}.worker
@@ -139,7 +141,10 @@ begin
         -- It may have renewed between the snapshot and the lock.
         if exists (select from {schema}.rescuable where rescuer_id = p_rescuer and id = v_worker)
         then
-            return query select id, state::text from {schema}.retire(v_worker, 'crashed');
+            v_ids := array(select id from {schema}.retire(v_worker, 'crashed'));
+            return query
+            select id, queue collate "default", state::text from {schema}.any_job
+            where id = any(v_ids);
         end if;
     end loop;
 end $$;
@@ -154,7 +159,7 @@ $$;
 
 -- No row means that the lease is lost. `cancels` are tokens. One worker sweeps for all.
 create function {schema}.renew(p_worker bigint, p_longest_gap float8)
-returns table (cancels text[], can_rescue boolean, must_sweep boolean)
+returns table (cancels text[], can_rescue boolean, must_sweep boolean, must_report boolean)
 language plpgsql {fixed_plans} as $$
 begin
     update {schema}.worker
@@ -169,6 +174,7 @@ begin
             exists (select from {schema}.dependency where state = 'waiting') and not exists (
                 select from {schema}.live_worker
                 where id < p_worker and renewed_at > clock_timestamp() - interval '3 seconds'
-            );
+            ),
+            exists (select from {schema}.unreported);
     end if;
 end $$;

@@ -1,15 +1,23 @@
 -- Each schedule has its own leader, among the live workers that declare it as it is stored.
 -- Leadership only saves work: what prevents a second job for a tick is `advance_schedule`.
 
--- The latest declaration wins. A tick that is already due is kept.
-create function {schema}.declare_schedule(p_name text, p_spec text, p_next_at timestamptz)
-returns void
+-- The latest declaration wins. A tick that is already due is kept, unless it was switched off.
+create function {schema}.declare_schedule(
+    p_worker bigint, p_name text, p_spec text, p_next_at timestamptz
+) returns void
 language sql as $$
-    insert into {schema}.schedule as old (name, spec, next_at) values (p_name, p_spec, p_next_at)
+    insert into {schema}.schedule as old (name, spec, next_at, service)
+    values (p_name, p_spec, p_next_at, (
+        select {schema}.service_of(handles, schedules) from {schema}.worker where id = p_worker
+    ))
     on conflict (name) do update
-    set spec = p_spec, leader = null,
-        next_at = case when old.next_at <= statement_timestamp() then old.next_at else p_next_at end
-    where old.spec <> p_spec;
+    set spec = p_spec, service = excluded.service, switched_off = false,
+        leader = case when old.spec = p_spec then old.leader end,
+        next_at = case when old.switched_off then p_next_at
+                       when old.spec = p_spec or old.next_at <= statement_timestamp()
+                       then old.next_at
+                       else p_next_at end
+    where (old.spec, old.service, old.switched_off) is distinct from (p_spec, excluded.service, false);
 $$;
 
 -- Takes the lead of those that have no leader, or a late one. Describes all that this worker
@@ -36,7 +44,8 @@ begin
     );
     return query
     select mine.name, coalesce(leader = p_worker and spec = mine.value, false), next_at,
-           not exists (select from {schema}.live_worker where schedules ->> mine.name = spec),
+           not exists (select from {schema}.live_worker where schedules ->> mine.name = spec)
+               or switched_off is true,
            coalesce((
                select min(steady_since) from {schema}.live_worker
                where schedules ? mine.name and renewed_at >= v_me.steady_since

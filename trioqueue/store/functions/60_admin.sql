@@ -1,4 +1,5 @@
--- Changes by hand. Each waits a bounded time for a job that an open transaction holds.
+-- Changes by hand. Each takes only those of `p_ids` that are shown in one of `p_states`, and waits
+-- a bounded time for a job that an open transaction holds.
 
 create function {schema}.stop_handlers(p_ids bigint[]) returns void
 language sql {fixed_plans} as $$
@@ -6,60 +7,114 @@ language sql {fixed_plans} as $$
     from {schema}.job where id = any(p_ids) and worker_id is not null
 $$;
 
+create function {schema}.lock_unfinished(p_ids bigint[], p_states {schema}.state[])
+returns bigint[]
+language sql {fixed_plans} as $$
+    select array(
+        select id from {schema}.job
+        where id = any(p_ids) and {schema}.shown_state(state, run_at) = any(p_states)
+        order by id for update
+    )
+$$;
+
+create function {schema}.lock_finished(p_ids bigint[], p_states {schema}.state[]) returns bigint[]
+language sql {fixed_plans} as $$
+    select array(
+        select id from {schema}.finished_job where id = any(p_ids) and (state = any(p_states)) is true
+        order by id for update
+    )
+$$;
+
 -- A waiting job ends at once. A running one ends when its worker has stopped the handler.
--- Returns the ids of those that ended, dependants included.
-create function {schema}.cancel_jobs(p_ids bigint[]) returns setof bigint
+-- `ended` takes in dependants. In a caller's transaction, which may stay open for long, those are
+-- left to the sweep and the hooks to a worker, so nothing has `ended` yet.
+create function {schema}.cancel_jobs(
+    p_ids bigint[], p_states {schema}.state[], p_in_transaction boolean,
+    out changed bigint[], out ended bigint[]
+)
 language plpgsql {fixed_plans} set lock_timeout = '10s' as $$
 declare
     v_waiting tid[];
 begin
-    perform from {schema}.job where id = any(p_ids) order by id for update;
+    p_ids := {schema}.lock_unfinished(p_ids, p_states);
     with marked as (
-        update {schema}.job set cancel_requested = true where id = any(p_ids)
-        returning ctid, state
+        update {schema}.job set cancel_requested = true
+        where id = any(p_ids) and not cancel_requested
+        returning ctid, id, state
     )
-    select array_agg(ctid) filter (where state <> 'running') into v_waiting from marked;
-    return query
-    select id from {schema}.set_back(v_waiting, null, '{"cause": "cancelled"}');
+    select coalesce(array_agg(id), '{}'), array_agg(ctid) filter (where state <> 'running')
+    into changed, v_waiting from marked;
+    ended := array(select id from {schema}.apply_outcomes(v_waiting, null, '{"cause": "cancelled"}'));
     perform {schema}.stop_handlers(p_ids);
     perform {schema}.stop_waiting(p_ids);
-    return query select {schema}.resolve(p_ids);
+    if not p_in_transaction then
+        ended := ended || array(select {schema}.resolve(p_ids));
+    elsif ended <> '{}' then
+        insert into {schema}.unreported select unnest(ended) on conflict do nothing;
+        perform pg_notify('{channel}', 'unreported');
+        ended := '{}';
+    end if;
 end $$;
 
--- Runs a waiting job now. A finished one gets at least one more attempt, or with `p_afresh` all
--- of them; it keeps its steps unless it had completed, and waits again for unmet dependencies.
-create function {schema}.retry_jobs(p_ids bigint[], p_afresh boolean) returns void
-language plpgsql {fixed_plans} set lock_timeout = '10s' as $$
-begin
-    update {schema}.job
-    set state = case when state in ('scheduled', 'retryable') then 'available' else state end,
-        run_at = least(run_at, statement_timestamp())
-    where id = any(p_ids) and run_at > statement_timestamp();
-
-    with revived as (delete from {schema}.finished_job where id = any(p_ids) returning *),
-    steps as (
-        delete from {schema}.step
-        where job_id = any(array(select id from revived where state = 'completed'))
-    ),
-    edges as (
+-- Has these jobs, which the caller has locked, wait for each dependency that is unfinished again
+-- or did not complete. One that completed and is gone is missed only if its result is asked for.
+create function {schema}.wait_again(p_ids bigint[]) returns void
+language sql {fixed_plans} as $$
+    with edges as (
         update {schema}.dependency set state = 'waiting'
-        where job_id = any(array(select id from revived)) and state = 'dropped'
+        where job_id = any(p_ids) and (state = 'dropped' or state = 'met' and (
+            select state <> 'completed' from {schema}.any_job where id = parent_id
+        ))
         returning job_id
     )
-    insert into {schema}.job (
-        id, created_at, run_at, state, priority, attempt, max_attempts, interruptions,
-        kind, queue, args, key, tags, metadata, errors, message_id
-    )
-    select id, created_at, statement_timestamp(),
-           case when id in (select job_id from edges) then 'pending'::{schema}.state
-                else 'available' end,
-           priority, case when p_afresh then 0 else attempt end,
-           case when p_afresh then max_attempts else greatest(max_attempts, attempt + 1) end,
-           interruptions, kind, queue, args, key, tags, metadata, errors, message_id
-    from revived;
+    update {schema}.job set state = 'pending' where id = any(array(select job_id from edges))
+$$;
 
+-- Runs a waiting job now. A finished one gets at least one more attempt, or with `p_afresh` all of
+-- them, unless another job holds its unique key. It keeps its steps unless it had completed.
+-- Returns the jobs that it changed.
+create function {schema}.retry_jobs(p_ids bigint[], p_states {schema}.state[], p_afresh boolean)
+returns bigint[]
+language plpgsql {fixed_plans} set lock_timeout = '10s' as $$
+declare
+    v_waiting bigint[] := {schema}.lock_unfinished(p_ids, p_states);
+    v_finished bigint[] := {schema}.lock_finished(p_ids, p_states);
+begin
+    with hastened as (
+        update {schema}.job
+        set state = case when state in ('scheduled', 'retryable') then 'available' else state end,
+            run_at = statement_timestamp()
+        where id = any(v_waiting) and run_at > statement_timestamp() and state <> 'running'
+        returning id
+    )
+    select array_agg(id) into v_waiting from hastened;
+
+    with revived as (
+        insert into {schema}.job ({lifelong}, errors, run_at, state, attempt)
+        select {lifelong}, errors, statement_timestamp(), 'available',
+               case when p_afresh then 0 else attempt end
+        from {schema}.finished_job where id = any(v_finished)
+        order by unique_key, id
+        on conflict (unique_key) where unique_key is not null do nothing
+        returning id
+    ), moved as (
+        delete from {schema}.finished_job where id = any(array(select id from revived))
+        returning id, state
+    ), steps as (
+        delete from {schema}.step
+        where job_id = any(array(select id from moved where state = 'completed'))
+    )
+    select array_agg(id) into v_finished from moved;
+    update {schema}.job set max_attempts = attempt + 1
+    where id = any(v_finished) and max_attempts <= attempt;
+
+    perform {schema}.wait_again(v_finished || {schema}.lock_unfinished(
+        array(select job_id from {schema}.dependency where parent_id = any(v_finished)),
+        '{pending,scheduled,available,retryable}'
+    ));
     perform {schema}.announce(queue)
-    from (select distinct queue from {schema}.job where id = any(p_ids)) as queues;
+    from (select distinct queue from {schema}.job where id = any(v_waiting || v_finished)) as queues;
+    return coalesce(v_waiting || v_finished, '{}');
 end $$;
 
 -- What belongs to jobs that are gone.
@@ -68,23 +123,27 @@ language sql {fixed_plans} as $$
     delete from {schema}.large_args where job_id = any(p_ids);
     delete from {schema}.step where job_id = any(p_ids);
     delete from {schema}.dependency where job_id = any(p_ids);
+    delete from {schema}.unreported where job_id = any(p_ids);
 $$;
 
-create function {schema}.delete_jobs(p_ids bigint[]) returns setof bigint
+create function {schema}.delete_jobs(p_ids bigint[], p_states {schema}.state[]) returns bigint[]
 language plpgsql {fixed_plans} set lock_timeout = '10s' as $$
+declare
+    v_unfinished constant bigint[] := {schema}.lock_unfinished(p_ids, p_states);
+    v_ids constant bigint[] := v_unfinished || {schema}.lock_finished(p_ids, p_states);
 begin
-    perform from {schema}.job where id = any(p_ids) order by id for update;
-    perform {schema}.stop_handlers(p_ids);
+    perform {schema}.stop_handlers(v_unfinished);
     perform {schema}.announce(queue) from (
-        select distinct queue from {schema}.job where id = any(p_ids) and key is not null
+        select distinct queue from {schema}.job where id = any(v_unfinished) and key is not null
     ) as queues;
-    return query delete from {schema}.job where id = any(p_ids) returning id;
+    delete from {schema}.job where id = any(v_unfinished);
     if found then
         perform pg_notify('{channel}_finished', '');
     end if;
-    return query delete from {schema}.finished_job where id = any(p_ids) returning id;
-    perform {schema}.forget(p_ids);
-    delete from {schema}.unique_window where job_id = any(p_ids);
+    delete from {schema}.finished_job where id = any(v_ids);
+    perform {schema}.forget(v_ids);
+    delete from {schema}.unique_window where job_id = any(v_ids);
+    return v_ids;
 end $$;
 
 create function {schema}.set_paused(p_queue text, p_paused boolean) returns void
@@ -94,69 +153,18 @@ language sql as $$
     select pg_notify('{channel}', case when p_paused then 'pause ' else 'queue ' end || p_queue);
 $$;
 
--- Steps through the index from one kind to the next.
-create function {schema}.finished_kinds(p_state {schema}.state, p_queue text) returns setof text
-language sql stable as $$
-    with recursive found (name) as (
-        select '' collate "C"
-        union all
-        select (select kind from {schema}.finished_job
-                where state = p_state and queue = p_queue and kind > name order by kind limit 1)
-        from found where name is not null
-    )
-    select name collate "default" from found where name <> ''
+create function {schema}.remove_schedule(p_name text) returns boolean
+language sql as $$
+    with gone as (delete from {schema}.schedule where name = p_name returning name)
+    select exists (select from gone)
 $$;
 
--- Deletes up to `p_most` jobs of these queues that have been in `p_state` for `p_age` seconds.
--- The dependencies of an unfinished job are spared.
-create function {schema}.prune(
-    p_queues text[], p_state {schema}.state, p_age float8, p_most integer
-) returns integer
-language plpgsql {fixed_plans} as $$
-declare
-    v_ids bigint[];
-begin
-    with deleted as (
-        delete from {schema}.finished_job
-        where ctid = any(array(
-            select old.ctid from unnest(p_queues) as name,
-            {schema}.finished_kinds(p_state, name) as kind_name,
-            lateral (
-                select ctid from {schema}.finished_job
-                where state = p_state and queue = name and kind = kind_name
-                  and finished_at < statement_timestamp() - {schema}.seconds(p_age)
-                  and not exists (
-                      select from {schema}.dependency
-                      where parent_id = finished_job.id
-                        and exists (select from {schema}.job where id = job_id offset 0)
-                      offset 0
-                  )
-                order by finished_at
-                for update skip locked
-            ) as old
-            limit p_most
-        ))
-        returning id
-    )
-    select array_agg(id) into v_ids from deleted;
-    if v_ids is not null then
-        perform {schema}.forget(v_ids);
-    end if;
-    return coalesce(cardinality(v_ids), 0);
-end $$;
-
-create function {schema}.prune_windows(p_most integer) returns integer
-language sql {fixed_plans} as $$
-    with deleted as (
-        delete from {schema}.unique_window
-        where ctid = any(array(
-            select ctid from {schema}.unique_window where expires_at < statement_timestamp()
-            order by expires_at limit p_most
-            for update skip locked
-        ))
-        returning 1
-    )
-    select count(*) from deleted
+create function {schema}.remove_subscription(p_queue text) returns boolean
+language sql as $$
+    with gone as (delete from {schema}.subscription where queue = p_queue returning queue),
+         limits as (delete from {schema}.queue where name in (select queue from gone)),
+         starts as (delete from {schema}.rate_use where queue in (select queue from gone))
+    select exists (select from gone)
 $$;
 
 -- Those that are finished or gone. Also asks to be told, for a while, of jobs that finish.

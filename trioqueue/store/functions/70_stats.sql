@@ -7,27 +7,22 @@ language sql stable {fixed_plans} as $$
         select '' collate "C"
         union all
         select (select queue from {schema}.job
-                where queue > name and state = 'available' and crashes < 3
+                where queue > name and {is_ready}
                 order by queue limit 1)
         from ready where name is not null
     ), not_ready (name) as (
         select '' collate "C"
         union all
         select (select queue from {schema}.job
-                where queue > name and (state <> 'available' or crashes >= 3)
+                where queue > name and {is_not_ready}
                 order by queue limit 1)
         from not_ready where name is not null
-    ), finished (final, name) as (
-        select unnest('{completed,cancelled,discarded}'::{schema}.state[]), '' collate "C"
-        union all
-        select final, (select queue from {schema}.finished_job
-                       where state = final and queue > name order by queue limit 1)
-        from finished where name is not null
     )
     select name from (
         select name from ready
         union select name from not_ready
-        union select name from finished
+        union select {schema}.finished_queues(final)
+              from unnest('{completed,cancelled,discarded}'::{schema}.state[]) as final
         union select name from {schema}.queue
         union select jsonb_object_keys(handles) from {schema}.worker where not lost
     ) as names
@@ -36,30 +31,36 @@ $$;
 
 -- A queue's due jobs: the first `p_most` of each stored state.
 create function {schema}.due_jobs(p_queue text, p_most integer)
-returns table (kind text, run_at timestamptz)
+returns table (kind text, run_at timestamptz, unfit_for bigint[])
 language sql stable as $$
-    (select kind, run_at from {schema}.job
-     where queue = p_queue and state = 'available' and crashes < 3
+    (select kind, run_at, unfit_for from {schema}.job
+     where queue = p_queue and {is_ready}
      order by priority, run_at limit p_most)
     union all
     select due.* from unnest('{available,scheduled,retryable}'::{schema}.state[]) as stored,
     lateral (
-        select kind, run_at from {schema}.job
-        where queue = p_queue and state = stored and (state <> 'available' or crashes >= 3)
+        select kind, run_at, unfit_for from {schema}.job
+        where queue = p_queue and state = stored and {is_not_ready}
           and run_at <= statement_timestamp()
         order by run_at limit p_most
     ) as due
 $$;
 
--- By kind, the due jobs that no live worker handles.
+-- Due jobs by kind, and by whether a live worker would take them. `unfit` ones have a worker for
+-- their kind, but are from newer code.
 create function {schema}.due_by_kind(p_queue text, p_most integer)
-returns table (kind text, jobs bigint, oldest timestamptz, handled boolean)
+returns table (kind text, jobs bigint, oldest timestamptz, handled boolean, unfit boolean)
 language sql stable {fixed_plans} as $$
-    select kind, count(*), min(run_at), exists (
-        select from {schema}.live_worker where handles -> p_queue ? kind
-    )
-    from {schema}.due_jobs(p_queue, p_most)
-    group by kind
+    select kind, sum(jobs)::bigint, min(oldest), handled, bool_or(workers <> '{}' and not handled)
+    from (
+        select kind, unfit_for, count(*) as jobs, min(run_at) as oldest
+        from {schema}.due_jobs(p_queue, p_most) group by kind, unfit_for
+    ) as due,
+    lateral (
+        select array(select id from {schema}.live_worker where handles -> p_queue ? kind)
+    ) as live (workers),
+    lateral (select not workers <@ coalesce(unfit_for, '{}')) as verdict (handled)
+    group by kind, handled
 $$;
 
 -- A queue's jobs by state, counting no further than `p_most`.
@@ -69,7 +70,7 @@ language sql stable {fixed_plans} as $$
     select stored, (
         select count(*) from (
             select from {schema}.job
-            where queue = p_queue and state = stored and (state <> 'available' or crashes >= 3)
+            where queue = p_queue and state = stored and {is_not_ready}
               and run_at > case when stored in ('scheduled', 'retryable')
                                 then statement_timestamp() else '-infinity' end
             limit p_most

@@ -29,7 +29,7 @@ declare
     v_too_deep constant jsonpath :=
         'strict $.**{100} ? (@.type() == "object" || @.type() == "array")';
     v_args constant text := args::text;
-    v_runs jsonb;
+    v_options jsonb;
 begin
     perform {schema}.refuse_unless(ok, message) from (values
         (kind ~ v_name and length(kind) <= 128, 'kind' || v_name_rule),
@@ -61,14 +61,15 @@ begin
     ) as checks (ok, message)
     where ok is not true;
 
-    v_runs := jsonb_build_array(jsonb_build_object(
+    v_options := jsonb_build_object(
         'kind', kind, 'queue', queue, 'priority', priority, 'max_attempts', max_attempts,
         'run_at', coalesce(run_at, statement_timestamp() + delay), 'tags', nullif(tags, '{}'),
-        'metadata', metadata::text, 'args', v_args, 'keys', array[key], 'after', nullif(after, '{}')
-    ));
-    return btrim(
-        case when cardinality(after) > 0 then {schema}.insert_guarded_jobs(v_runs, 1)
-             else {schema}.insert_one(v_runs) end,
-        '[]'
+        'metadata', metadata::text, 'key', key, 'after', after
     );
+    if cardinality(after) > 0 then
+        return btrim({schema}.insert_unique_or_dependent(jsonb_build_array(jsonb_build_object(
+            'options', v_options, 'joined_args', v_args, 'keys', array[key]
+        )), 1), '[]');
+    end if;
+    return btrim({schema}.insert_one(v_options, v_args), '[]');
 end $$;

@@ -7,4 +7,55 @@ alter table {schema}.worker
     -- The schema version that its release was written for.
     add column schema_version integer not null default 1,
     -- Why some of its work cannot go on, for `doctor`.
-    add column problems text[];
+    add column problems text[],
+    -- The `kind_shape` versions of its handlers' classes.
+    add column shapes integer[];
+
+alter table {schema}.job
+    -- The `kind_shape` version of the producer's class. Null if it had none; 0 for a job from 0.1.0.
+    add column args_version integer default 0,
+    -- What the args' JSON cannot say, such as which fields were set.
+    add column args_hints text,
+    -- The workers that have found the args to be from newer code than theirs.
+    add column unfit_for bigint[];
+
+alter table {schema}.finished_job
+    add column args_version integer default 0,
+    add column args_hints text,
+    -- Kept for a retry. It binds nothing here.
+    add column unique_key uuid,
+    add column unique_running boolean,
+    -- Why a completed job has no result.
+    add column result_error text;
+
+alter table {schema}.step add column hints text;
+
+alter table {schema}.schedule
+    -- The kinds and schedules of the process that last declared it, by which its service is known.
+    add column service text[],
+    -- Its service has run without it, so the ticks since then were not missed.
+    add column switched_off boolean not null default false;
+
+-- Each version of a kind's class that a worker has run with.
+create table if not exists {schema}.kind_shape (
+    kind text collate "C",
+    version integer,
+    -- Its fields, and the values of its enums.
+    names text[] not null,
+    -- Orders a kind's versions from old to new.
+    since timestamptz not null default clock_timestamp(),
+    -- A newer version has run without it.
+    replaced boolean not null default false,
+    primary key (kind, version)
+);
+
+-- For how long a queue keeps its finished jobs, as its workers last declared. Null is for ever.
+create table if not exists {schema}.retention (
+    queue text collate "C",
+    state {schema}.state,
+    seconds float8,
+    primary key (queue, state)
+);
+
+-- Jobs that a caller's transaction cancelled. Once it has committed, a worker runs their hooks.
+create table if not exists {schema}.unreported (job_id bigint primary key);

@@ -9,4 +9,63 @@ coalesce(args, (select body from {schema}.large_args where job_id = id))
 
 -- name: is_takeable
 -- For a claim's candidates. A row that nobody has ever locked has no `xmax`.
-case when unique_running is null or xmax = 0 then true else {schema}.take_twin(ctid) end
+case when unique_running is null or xmax = 0 then true else {schema}.lock_unique_job(ctid) end
+
+-- name: options
+-- The columns that a job is given at its insert and keeps for life, through a retry too.
+kind, queue, priority, max_attempts, tags, metadata, unique_running, args_version, args_hints
+
+-- name: lifelong
+-- Every column that moves with a job between the two tables, unchanged.
+id, created_at, args, key, message_id, interruptions, unique_key, {options}
+
+-- name: new_jobs
+-- One row for each job in `p_groups`, in order. A group's args are joined by a record separator.
+select {options}, run_at, state, unique_period, after,
+       unnest(string_to_array(joined_args, chr(30))) as args, unnest(keys) as key,
+       unnest(string_to_array(unique_keys, ',', '')) as unique_key
+from (
+    select {options}, due.run_at, {schema}.waiting_state(due.run_at) as state,
+           unique_period, after, joined_args, keys, unique_keys
+    from jsonb_to_recordset(p_groups)
+             as entry (options jsonb, joined_args text, keys text[], unique_keys text),
+         jsonb_populate_record(null::{schema}.job, entry.options) as given,
+         jsonb_to_record(entry.options) as more (delay float8, unique_period float8, after bigint[]),
+         {schema}.due_at(given.run_at, delay) as due (run_at)
+    -- So that the above is worked out once for each group, not for each job.
+    offset 0
+) as groups
+
+-- name: fits
+-- Whether the worker that made `p_request` can take the job.
+kind = any(p_request.kinds) and (unfit_for is null or p_request.worker <> all(unfit_for))
+
+-- name: attempt_fields
+-- What a worker is told of a job, in the order of the fields of `Attempt`.
+id, kind collate "default", {args} as args, attempt, max_attempts, priority,
+date_part('epoch', run_at) as run_at, date_part('epoch', created_at) as created_at,
+key collate "default",
+{schema}.details(crashes, interruptions, tags, metadata, errors, args_hints) as details,
+message_id, args_version
+
+-- name: may_be_poison
+-- After this many crashes it may be what kills its process, so a process runs one such at a time.
+(crashes >= 3)
+
+-- name: fatal_crashes
+5
+
+-- name: is_ready
+-- The condition of the index `job_ready`, word for word.
+state = 'available' and crashes < 3
+
+-- name: is_not_ready
+-- The condition of the index `job_not_ready`.
+(state <> 'available' or {may_be_poison})
+
+-- name: is_past_cursor
+(priority, run_at, id)
+    > (p_request.after_priority, to_timestamp(p_request.after_run_at), p_request.after_id)
+
+-- name: most_claim_bytes
+8 * 1024 * 1024

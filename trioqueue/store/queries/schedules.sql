@@ -2,7 +2,7 @@
 select statement_timestamp()
 
 -- name: declare_schedule
-select {schema}.declare_schedule(%s, %s, %s)
+select {schema}.declare_schedule(%s, %s, %s, %s)
 
 -- name: survey_schedules
 select * from {schema}.survey_schedules(%s)
@@ -17,9 +17,9 @@ update {schema}.schedule set last_job_id = %s where name = %s
 select {schema}.resign(%s)
 
 -- name: list_schedules
-select name, spec, next_at, last_at, last_job_id,
-       exists (select from {schema}.live_worker where schedules ? schedule.name)
+select name, spec as schedule, next_at, last_at, last_job_id,
+       exists (select from {schema}.live_worker where schedules ? schedule.name) as active
 from {schema}.schedule order by name
 
 -- name: remove_schedule
-delete from {schema}.schedule where name = %s returning name
+select {schema}.remove_schedule(%s)

@@ -1,14 +1,14 @@
 -- name: record_publishes
 -- Only in the test kit's schemas: a message that nobody subscribes to is otherwise not stored.
 create table {schema}.published_message (
-    position bigint generated always as identity, topic text, data text
+    position bigint generated always as identity, topic text, args text, args_hints text
 );
 alter function {schema}.publish rename to publish_unrecorded;
-create function {schema}.publish(p_topic text, p_runs jsonb, p_count integer) returns text
+create function {schema}.publish(p_topic text, p_groups jsonb, p_count integer) returns text
 language sql as $$
-    insert into {schema}.published_message (topic, data)
-    select p_topic, args from {schema}.expand(p_runs);
-    select {schema}.publish_unrecorded(p_topic, p_runs, p_count);
+    insert into {schema}.published_message (topic, args, args_hints)
+    select p_topic, args, args_hints from ({new_jobs}) as new;
+    select {schema}.publish_unrecorded(p_topic, p_groups, p_count);
 $$;
 create function {schema}.empty_everything() returns void
 language plpgsql set lock_timeout = '200ms' as $$
@@ -36,11 +36,14 @@ select {schema}.empty_everything()
 set lock_timeout = '1s'; drop schema if exists {schema} cascade
 
 -- name: published_data
-select data from {schema}.published_message where topic = %s::text order by position
+select args, args_hints from {schema}.published_message where topic = %s::text order by position
 
 -- name: inserted_args
-select args from {schema}.any_job
+select args, args_hints from {schema}.any_job
 where kind in (select jsonb_array_elements_text(%s::text::jsonb)) order by id
+
+-- name: is_unfit
+(unfit_for && array(select id from {schema}.live_worker))
 
 -- name: unfinished_work
 -- Of the jobs that a process handles: whether each is due or running, or else could be made due.
@@ -56,16 +59,20 @@ select job.id, job.kind, case
             select id from {schema}.job as first where (queue, key) = (job.queue, job.key)
             order by started_at is null, id limit 1
         )
-    ) end,
-    state in ('scheduled', 'retryable'), state = 'running'
+    ) end as is_due,
+    state in ('scheduled', 'retryable') as is_later, state = 'running' as is_running
 from {schema}.job left join {schema}.queue on queue.name = job.queue
 where %s::text::jsonb -> job.queue ? job.kind and (paused is not true or state = 'running')
-order by job.id
+  and {is_unfit} is not true
+union all
+select job_id, 'its hooks', true, false, true from {schema}.unreported
+where exists (select from {schema}.live_worker where handles <> '{}')
+order by id
 
 -- name: unhandled_work
 -- What a process leaves to others: due, or else, if asked, waiting only for its time.
 select distinct kind, queue from {schema}.job
-where (%s::text::jsonb -> queue ? kind) is not true
+where ((%s::text::jsonb -> queue ? kind) is not true or {is_unfit})
   and ({schema}.shown_state(state, run_at) = 'available'
        or %s::boolean and state in ('scheduled', 'retryable'))
 order by kind, queue

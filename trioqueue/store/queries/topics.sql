@@ -1,6 +1,3 @@
--- name: publish
-select {schema}.publish(%s::text, %s::text::jsonb, %s::text::integer)
-
 -- name: declare_subscriptions
 insert into {schema}.subscription as old (topic, name, max_attempts)
 select * from jsonb_to_recordset(%s::jsonb) as declared (topic text, name text, max_attempts integer)
@@ -10,13 +7,10 @@ where old.max_attempts <> excluded.max_attempts
 
 -- name: list_subscriptions
 select topic, name, max_attempts, created_at,
-       exists (select from {schema}.live_worker where handles ? queue)
+       exists (select from {schema}.live_worker where handles ? queue) as active
 from {schema}.subscription
 where %(topic)s::text is null or topic = %(topic)s
 order by topic, name
 
 -- name: remove_subscription
-with gone as (delete from {schema}.subscription where queue = %(queue)s returning queue),
-     limits as (delete from {schema}.queue where name in (select queue from gone)),
-     starts as (delete from {schema}.rate_use where queue in (select queue from gone))
-select count(*) from gone
+select {schema}.remove_subscription(%s)

@@ -64,7 +64,7 @@ begin
                 lock table <relation> in share update exclusive mode;
                 exit when <is_done>;
             end if;
-            perform set_config('lock_timeout', least(100 * v_tries, 600)::text, true);
+            perform set_config('lock_timeout', least(100 * v_tries, 400)::text, true);
 <statement>;
             exit;
         exception when lock_not_available or deadlock_detected then
@@ -125,7 +125,7 @@ begin
             case when is_grantable then 'with grant option' end
         )
         from new join old using (sort)
-        where grantee <> v_owner and (sort, grantee) <> ('function', 0)
+        where grantee <> v_owner
     loop
         execute v_change;
     end loop;

@@ -1,0 +1,134 @@
+"""Slow loops that share one connection: pruning, sweeps, and finding jobs that nobody works.
+
+Each ignores `StatementFailed`, which the connection has logged, and tries again in its own time.
+"""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from time import monotonic
+
+import attrs
+import trio
+
+from trioqueue.engine.wakeup import Wakeup
+from trioqueue.model.attempt import Attempt
+from trioqueue.model.compatibility import KindHistory
+from trioqueue.model.kinds import Kind
+from trioqueue.model.settings import Settings
+from trioqueue.model.states import State
+from trioqueue.store import claims, maintenance, queues, workers
+from trioqueue.store.connection.reconnecting import StatementFailed
+from trioqueue.store.rows import Queryable
+
+logger = logging.getLogger("trioqueue")
+
+_PRUNE_BATCH = 5000
+_PRUNE_EVERY = 30.0
+_WARN_EVERY = 60.0
+_JOBS_CHECKED_PER_QUEUE = 5000
+_HISTORY_EVERY = 1.0
+
+
+@attrs.frozen(kw_only=True)
+class Holdings:
+    """The attempts that a worker knows it has, of its claims up to `through`."""
+
+    worker: int
+    through: int
+    attempts: list[Attempt]
+
+
+def retention_of(settings: Settings) -> maintenance.Retention:
+    return {
+        State.COMPLETED: settings.keep_completed,
+        State.CANCELLED: settings.keep_cancelled,
+        State.DISCARDED: settings.keep_discarded,
+    }
+
+
+def prune_interval(shortest_retention: float) -> float:
+    return min(max(shortest_retention / 2, 0.25), _PRUNE_EVERY)
+
+
+async def prune(db: Queryable, settings: Settings, worked: Sequence[str]) -> None:
+    retention = retention_of(settings)
+    own_interval = prune_interval(min(retention.values()))
+    # Soon after the start, so that short-lived processes prune too.
+    await trio.sleep(min(own_interval, 1.0))
+    while True:
+        interval = own_interval
+        with suppress(StatementFailed):
+            pruned = await maintenance.prune(db, worked, retention, _PRUNE_BATCH)
+            windows = await maintenance.prune_windows(db, _PRUNE_BATCH)
+            if _PRUNE_BATCH in (pruned.deleted, windows):
+                continue
+            if pruned.shortest is not None:
+                interval = min(interval, prune_interval(pruned.shortest))
+            await maintenance.mend_ids(db)
+        await trio.sleep(interval)
+
+
+async def sweep_dependencies(
+    db: Queryable, due: Wakeup, on_ended: Callable[[list[int]], None]
+) -> None:
+    after = None
+    while True:
+        await due.wait()
+        with suppress(StatementFailed):
+            began = monotonic()
+            swept = await maintenance.sweep_dependencies(db, after)
+            after = swept.next
+            on_ended(swept.cancelled)
+            if after is not None or swept.found_some:
+                # Rounds that find nothing take a tenth of the time at most.
+                await trio.sleep(max((monotonic() - began) * (1 if swept.found_some else 10), 0.05))
+                due.set()
+
+
+async def release_unheld(db: Queryable, every: float, holdings: Callable[[], Holdings]) -> None:
+    """A failover can undo a saved result, leaving a job that its worker has forgotten."""
+    while True:
+        await trio.sleep(every)
+        held = holdings()
+        with suppress(StatementFailed):
+            await claims.release_unheld(db, held.worker, held.through, held.attempts)
+        del held
+
+
+async def follow_histories(
+    db: Queryable,
+    kinds: Sequence[Kind],
+    histories: Mapping[str, KindHistory],
+    worker: Callable[[], int],
+    learn: Callable[[Mapping[str, KindHistory]], None],
+) -> None:
+    """A class that is back after a newer one becomes the newest only once that one has gone."""
+    while any(history.is_replaced for history in histories.values()):
+        await trio.sleep(_HISTORY_EVERY)
+        with suppress(StatementFailed):
+            if (latest := await workers.kind_histories(db, kinds)) != histories:
+                learn(latest)
+                await trio.sleep(_HISTORY_EVERY)  # for outcomes that were decided by the old ones
+                await workers.reconsider_unfit(db, worker())
+                histories = latest
+
+
+async def warn_of_unhandled(db: Queryable, settings: Settings) -> None:
+    # Processes that start together get a moment in which to announce their kinds.
+    patience = min(settings.lease, 2.0)
+    while True:
+        await trio.sleep(patience)
+        with suppress(StatementFailed):
+            found = await queues.unhandled(db, most=_JOBS_CHECKED_PER_QUEUE, due_for=patience / 2)
+            for each in found:
+                logger.warning(
+                    "%s due jobs of kind %s in queue %s %s",
+                    each.jobs if each.jobs < _JOBS_CHECKED_PER_QUEUE else f"{each.jobs} or more",
+                    each.kind,
+                    each.queue,
+                    "are from newer code than any live process has"
+                    if each.unfit
+                    else "have no handler in any live process",
+                )
+            await trio.sleep(_WARN_EVERY if found else settings.lease)

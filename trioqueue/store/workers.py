@@ -1,0 +1,106 @@
+"""Stores each worker's lease, and the versions of the classes that workers have run with."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+import msgspec
+
+from trioqueue.model.compatibility import KindHistory
+from trioqueue.model.kinds import Kind
+from trioqueue.model.operations import WorkerInfo
+from trioqueue.model.states import State
+from trioqueue.store.rows import Queryable, fetch, id_array, json_text
+from trioqueue.store.sql import latest_version
+
+
+@attrs.frozen(kw_only=True)
+class Registration:
+    """What a worker tells the others about itself."""
+
+    name: str
+    # From each queue that it works to the kinds that it handles there.
+    handles: Mapping[str, Sequence[str]]
+    # From each schedule that it declares to its spec.
+    schedules: Mapping[str, str]
+    shapes: Sequence[int]
+    lease: float
+
+
+class Renewal(msgspec.Struct):
+    """What a worker learns as it renews its lease."""
+
+    # The tokens of its attempts that have been asked to stop.
+    cancels: list[str]
+    can_rescue: bool
+    must_sweep: bool
+    # Some jobs were cancelled in callers' transactions, and their hooks have yet to run.
+    must_report: bool
+
+
+class Rescued(msgspec.Struct):
+    """A job that was taken from a dead worker."""
+
+    id: int
+    queue: str
+    state: State
+
+
+class Problem(msgspec.Struct):
+    """Something that workers report is keeping their work from going on."""
+
+    problem: str
+    workers: list[str]
+
+
+async def register(db: Queryable, id: int, worker: Registration) -> None:
+    declared = json_text(worker.handles), json_text(worker.schedules), id_array(worker.shapes)
+    await db.run("register_worker", [id, worker.name, *declared, worker.lease, latest_version()])
+
+
+async def renew(db: Queryable, id: int, longest_gap: float) -> Renewal | None:
+    """None if the lease is lost. After a longer gap, it must earn the right to rescue again."""
+    return next((Renewal(*row) for row in await db.run("renew", [id, longest_gap])), None)
+
+
+async def rescue(db: Queryable, rescuer: int) -> list[Rescued]:
+    return await fetch(db, Rescued, "rescue", [rescuer])
+
+
+async def retire(db: Queryable, id: int) -> None:
+    await db.run("retire", [id])
+
+
+async def report_problems(db: Queryable, id: int, problems: list[str]) -> None:
+    await db.run("report_problems", [problems or None, id])
+
+
+async def problems(db: Queryable) -> list[Problem]:
+    return await fetch(db, Problem, "worker_problems")
+
+
+async def list_all(db: Queryable) -> list[WorkerInfo]:
+    return await fetch(db, WorkerInfo, "list_workers")
+
+
+async def declare_shapes(db: Queryable, kinds: Iterable[Kind]) -> None:
+    """After `register`. It also takes note of what this worker's arrival says about the fleet."""
+    shapes = [
+        {"kind": kind.name, "version": kind.shape.version, "names": kind.shape.names}
+        for kind in kinds
+        if kind.shape is not None
+    ]
+    await db.run("declare_shapes", [json_text(shapes)])
+
+
+async def kind_histories(db: Queryable, kinds: Iterable[Kind]) -> dict[str, KindHistory]:
+    asked = [
+        {"kind": kind.name, "version": kind.version, "kinds": [kind.name, *kind.aliases]}
+        for kind in kinds
+    ]
+    histories = await fetch(db, KindHistory, "kind_histories", [json_text(asked)])
+    return {history.kind: history for history in histories}
+
+
+async def reconsider_unfit(db: Queryable, id: int) -> None:
+    """Let a worker claim again the jobs that it has left for newer code."""
+    await db.run("reconsider_unfit", {"worker": id})
