@@ -2,10 +2,12 @@ import os
 import shutil
 import uuid
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import hypothesis
 import psycopg
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 import trioqueue
 from support.apps import sql
@@ -132,3 +134,27 @@ def own_database(database_url):
     sql(database_url, f"create database {name}")
     yield database_url.replace("/postgres?", f"/{name}?")
     sql(database_url, f"drop database {name} with (force)")
+
+
+@pytest.fixture
+def pgbouncer(database_url, schema, tmp_path, reaped):
+    """The URL of one in transaction mode, with 2 server connections and no prepared statements."""
+    [port], server = free_ports(1), conninfo_to_dict(database_url)
+    (tmp_path / "pgbouncer.ini").write_text(
+        "[databases]\n"
+        f"postgres = host={server['host']} port={server['port']} user=postgres\n"
+        "[pgbouncer]\n"
+        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        "pool_mode = transaction\ndefault_pool_size = 2\n"
+    )
+    user = ["--user", "nobody"] if os.geteuid() == 0 else []
+    pooler = reaped(Process([program("pgbouncer"), *user, tmp_path / "pgbouncer.ini"]))
+    pooler.expect_log("process up")
+    return f"postgresql://postgres@127.0.0.1:{port}/postgres"
+
+
+@pytest.fixture(params=[14, 18])
+def version(request, monkeypatch):
+    binaries = Path(program(f"postgres-{request.param}")).resolve().parent
+    monkeypatch.setenv("TRIOQUEUE_POSTGRES_BIN", str(binaries))
+    return request.param

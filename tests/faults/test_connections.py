@@ -3,9 +3,7 @@
 import datetime
 import ipaddress
 import logging
-import os
 from contextlib import closing
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -13,13 +11,12 @@ import trio
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from psycopg.conninfo import conninfo_to_dict
 from tour import take_tour
 
 import trioqueue
 from support.apps import Work, finish, sql, until
 from support.postgres import PrivatePostgres
-from support.processes import TESTS, Process, free_ports, program
+from support.processes import TESTS
 from support.proxy import Proxy
 
 strictly = pytest.mark.usefixtures("_no_statement_fails")
@@ -31,23 +28,6 @@ def _no_statement_fails(caplog):
     yield
     logged = [record.getMessage() for record in caplog.get_records("call")]
     assert not [line for line in logged if "database failed" in line]
-
-
-@pytest.fixture
-def pgbouncer(database_url, schema, tmp_path, reaped):
-    """The URL of one in transaction mode, with 2 server connections and no prepared statements."""
-    [port], server = free_ports(1), conninfo_to_dict(database_url)
-    (tmp_path / "pgbouncer.ini").write_text(
-        "[databases]\n"
-        f"postgres = host={server['host']} port={server['port']} user=postgres\n"
-        "[pgbouncer]\n"
-        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
-        "pool_mode = transaction\ndefault_pool_size = 2\n"
-    )
-    user = ["--user", "nobody"] if os.geteuid() == 0 else []
-    pooler = reaped(Process([program("pgbouncer"), *user, tmp_path / "pgbouncer.ini"]))
-    pooler.expect_log("process up")
-    return f"postgresql://postgres@127.0.0.1:{port}/postgres"
 
 
 @strictly
@@ -154,13 +134,6 @@ async def test_the_grants_in_the_manual_are_enough(own_database, database_url, s
     assert all(found[check] for check in ("schema", "listen", "vacuum"))
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         sql(url, "create table trioqueue.extra ()")
-
-
-@pytest.fixture(params=[14, 18])
-def version(request, monkeypatch):
-    binaries = Path(program(f"postgres-{request.param}")).resolve().parent
-    monkeypatch.setenv("TRIOQUEUE_POSTGRES_BIN", str(binaries))
-    return request.param
 
 
 @strictly

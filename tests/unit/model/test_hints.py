@@ -217,7 +217,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("annotation", "value"), CASES, ids=lambda each: f"{each!r:.40}")
+@pytest.mark.parametrize(("annotation", "value"), CASES)
 def test_a_value_arrives_as_it_was_sent(annotation, value):
     assert portrait(deliver(annotation, value)) == portrait(value)
 
