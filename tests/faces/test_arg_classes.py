@@ -159,7 +159,11 @@ class Strict(pydantic.BaseModel):
     _cache: int = 0
 
 
-async def test_a_model_that_forbids_extras_survives_a_removed_field(app):
+async def test_a_model_that_forbids_extras_survives_a_removed_field(app, make_app):
+    earlier, fields = make_app(), {"gone": attrs.field(type=int)}
+    earlier.handler(trioqueue.job("strict")(attrs.make_class("Earlier", fields)))(lambda job: None)
+    async with earlier.running(signals=False):
+        pass
     app.handler(Strict)(lambda job: job.args.blob.decode())
     async with app.running(signals=False):
         job = await finish(app, trioqueue.untyped("strict")(blob="kept", gone=1), max_attempts=1)

@@ -233,7 +233,7 @@ async def test_pick_up_and_stats_read_little_of_a_large_history(make_app, databa
     app.handler(Work)(lambda job: None)
     async with app.connect():
         await app.insert_many([Work()] * 100_000)
-        await app.jobs.cancel_many()
+        await app.jobs.cancel_many(all=True)
         await app.insert_many([Work()] * 100_000, delay=3600)
     await until(is_alone)  # a session reports its statistics as it ends
     before = rows_read()

@@ -80,7 +80,7 @@ async def test_a_job_commits_with_its_transaction_or_not_at_all(app):
     async with app.connect():
         async with app.transaction() as conn:
             kept = await app.insert(Work(1), conn=conn)
-            assert await app.jobs.count() == 0
+            assert await app.jobs.count(conn=None) == 0
         async with app.transaction() as conn:
             await app.insert_many([Work(2), Work(3)], conn=conn)
             raise psycopg.Rollback

@@ -217,7 +217,7 @@ async def test_one_bad_error_or_result_harms_no_other_job(make_app, bad, message
     async with app.running(signals=False):
         jobs = await finish_all(app, await app.insert_many(map(Work, range(100))))
     failed = jobs.pop(50)
-    assert failed.state == "discarded"
+    assert failed.state == ("discarded" if isinstance(bad, BaseException) else "completed")
     assert message in failed.errors[0].error
     assert len(failed.errors[0].traceback) < 20_000
     assert [job.result for job in jobs] == [n for n in range(100) if n != 50]

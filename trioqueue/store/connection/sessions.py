@@ -4,6 +4,7 @@ A blocking session never suspends, so `run_without_loop` can drive whatever awai
 """
 
 import math
+import weakref
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -12,12 +13,13 @@ from contextlib import (
     asynccontextmanager,
     suppress,
 )
+from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
 import attrs
 import psycopg
-from psycopg.errors import IdleSessionTimeout, error_from_result
+from psycopg.errors import Diagnostic, IdleSessionTimeout, error_from_result
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
@@ -65,6 +67,8 @@ class AsyncSession:
         self.connection = connection
         self.traits = _UNKNOWN
         self.idle_since: float | None = None
+        # The SQLSTATE of an error that the server sent while no statement was running.
+        self.farewell: str | None = None
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         # A cursor of our own, because the caller's factories may be anything.
@@ -96,6 +100,8 @@ class BlockingSession:
         self.connection = connection
         self.traits = _UNKNOWN
         self.idle_since: float | None = None
+        # The SQLSTATE of an error that the server sent while no statement was running.
+        self.farewell: str | None = None
 
     async def execute(self, sql: str, params: Params = None, *, binary: bool = False) -> Rows:
         cursor = psycopg.Cursor(self.connection, row_factory=tuple_row)
@@ -162,6 +168,7 @@ async def _set_up(session: OwnSession) -> None:
     if isinstance(session, AsyncSession):
         await session.connection.set_autocommit(True)
     session.connection.prepare_threshold = None
+    session.connection.add_notice_handler(partial(_note_farewell, weakref.proxy(session)))
     [(isolation, pid, keepalives_idle, idle_timeout)] = await session.execute(
         "select current_setting('default_transaction_isolation'), pg_backend_pid(), "
         "current_setting('tcp_keepalives_idle'), "
@@ -176,6 +183,11 @@ async def _set_up(session: OwnSession) -> None:
     # It reads 0 on a Unix socket.
     if session.traits.is_direct and keepalives_idle != "0":
         await _share_keepalives(session)
+
+
+def _note_farewell(session: OwnSession, notice: Diagnostic) -> None:
+    if notice.severity_nonlocalized == "FATAL":
+        session.farewell = notice.sqlstate
 
 
 async def _share_keepalives(session: OwnSession) -> None:
@@ -237,7 +249,7 @@ def was_closed_as_idle(session: OwnSession, error: psycopg.Error) -> bool:
     """
     if not session.connection.closed or session.idle_since is None:
         return False
-    sqlstate = error.sqlstate
+    sqlstate = error.sqlstate or session.farewell
     # If the end of the stream came with the server's last words, they are still unread.
     with suppress(psycopg.Error):
         if sqlstate is None and (last_words := session.connection.pgconn.get_result()):

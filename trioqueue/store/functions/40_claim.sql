@@ -253,7 +253,9 @@ begin
         with claimed as (
             update {schema}.job
             set state = 'running', worker_id = p_worker, claim = p_claim,
-                attempt = attempt + 1, started_at = statement_timestamp(),
+                attempt = attempt + 1,
+                -- A job can be committed while this statement is under way.
+                started_at = greatest(statement_timestamp(), created_at),
                 unique_key = case when unique_running then unique_key end
             where ctid = any(v_rows)
             returning {attempt_fields}
