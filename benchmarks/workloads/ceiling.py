@@ -31,7 +31,7 @@ begin
         -- The other's claim may hold a lock on some, which are then tried again.
         while v_ids <> '{}' loop
             v_ids := array(select id from {schema}.save_outcomes(
-                v_worker, v_ids, array_fill(v_claim, array[cardinality(v_ids)]), null, null
+                v_worker, v_ids, array_fill(v_claim, array[cardinality(v_ids)]), null, null, false
             ));
             commit;
         end loop;

@@ -27,6 +27,13 @@ class Loop(enum.Enum):
     NONE = "blocking"
 
 
+_EVENTS: dict[Loop, Callable[[], trio.Event | asyncio.Event | threading.Event]] = {
+    Loop.TRIO: trio.Event,
+    Loop.ASYNCIO: asyncio.Event,
+    Loop.NONE: threading.Event,
+}
+
+
 def current_loop() -> Loop:
     """What is driving the calling coroutine."""
     if _blocking.get() == threading.get_ident():
@@ -97,6 +104,24 @@ async def give_up_after(seconds: float) -> AsyncIterator[None]:
 
 async def sleep(seconds: float) -> None:
     await Flag().wait(seconds)
+
+
+class LocalEvent:
+    """A one-shot event among the tasks of one loop, or among threads. Cheaper than a `Flag`."""
+
+    __slots__ = ("_event",)
+
+    def __init__(self) -> None:
+        self._event = _EVENTS[current_loop()]()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self) -> None:
+        if isinstance(self._event, threading.Event):
+            self._event.wait()
+        else:
+            await self._event.wait()
 
 
 class Flag:

@@ -33,7 +33,9 @@ class Client:
         self.observers.add(handler.plugins)
 
     def make_worker(self, config: WorkerConfig, asyncio_loop: AsyncioLoop) -> Worker:
-        return Worker(self._new_context(), config, self.inserter, self.observers, asyncio_loop)
+        return Worker(
+            self._new_context(), config, self.inserter, self.observers, self.waiter, asyncio_loop
+        )
 
     async def report_ended(self, ids: Iterable[int]) -> None:
         """Emit the events and run the hooks of jobs that this process has ended by hand."""

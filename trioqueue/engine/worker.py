@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -19,8 +19,9 @@ from trioqueue.engine.execute.buffer import QueueBuffer
 from trioqueue.engine.execute.executor import Executor
 from trioqueue.engine.execute.runners import make_runners
 from trioqueue.engine.execute.slot import CancelReason
-from trioqueue.engine.fetch import notifications
 from trioqueue.engine.fetch.fetcher import Fetcher
+from trioqueue.engine.fetch.notifications import PING_EVERY, NotificationReceiver
+from trioqueue.engine.fetch.peers import Peers
 from trioqueue.engine.fetch.planner import ClaimPlanner
 from trioqueue.engine.fetch.releaser import StaleClaimReleaser
 from trioqueue.engine.maintenance import housekeeping
@@ -31,11 +32,14 @@ from trioqueue.engine.record.activity import ActivityCounter
 from trioqueue.engine.record.notifier import OutcomeNotifier
 from trioqueue.engine.record.observers import Observers
 from trioqueue.engine.record.recorder import Recorder
+from trioqueue.engine.record.waiting import JobWaiter
 from trioqueue.engine.wakeup import Wakeup
+from trioqueue.model.outcomes import AttemptOutcome
 from trioqueue.model.service import InFlight
 from trioqueue.store import claims, maintenance, workers
 from trioqueue.store.connection.health import Health
 from trioqueue.store.connection.reconnecting import ReconnectingConnection, StatementFailed
+from trioqueue.store.rows import Queryable
 
 logger = logging.getLogger("trioqueue")
 
@@ -49,6 +53,7 @@ class Worker:
         config: WorkerConfig,
         inserter: Inserter,
         observers: Observers,
+        waiter: JobWaiter,
         asyncio_loop: AsyncioLoop,
     ) -> None:
         registry, settings = context.registry, context.registry.settings
@@ -56,6 +61,7 @@ class Worker:
         self._config = config
         self._settings = settings
         self._observers = observers
+        self._waiter = waiter
         self._token = trio.lowlevel.current_trio_token()
         handled = {kind for kinds in config.handles.values() for kind in kinds}
         self._kinds = list({registry.handlers[name].kind: None for name in handled})
@@ -66,12 +72,11 @@ class Worker:
         connect = partial(ReconnectingConnection, context.database, health=health)
         self._for_claims = connect("claiming jobs")
         self._for_results = connect("saving results")
-        self._for_listening = connect("listening", timeout=notifications.PING_EVERY, listening=True)
         self._for_housekeeping = connect("tidying up", timeout=30.0)
 
         has_room = Wakeup()
         buffers = [QueueBuffer(name, n, has_room.set) for name, n in config.concurrency.items()]
-        releaser = StaleClaimReleaser(buffers, context, self._on_loop)
+        self._releaser = releaser = StaleClaimReleaser(buffers, context, self._on_loop)
         self._activity = ActivityCounter()
         self._notifier = OutcomeNotifier(
             connection=self._for_housekeeping,
@@ -86,7 +91,9 @@ class Worker:
             spare=self._for_claims,
             handlers=registry.handlers,
             notifier=self._notifier,
-            on_saved=lambda outcomes: self._fetcher.on_saved(outcomes),
+            on_saved=self._on_saved,
+            is_watched=lambda: observers.has_streams or waiter.is_waiting,
+            may_forget=settings.keep_completed == 0,
         )
         self._executor = Executor(
             buffers=buffers,
@@ -96,22 +103,27 @@ class Worker:
             observer=observers,
             record=self._recorder.record,
         )
+        registration = workers.Registration(
+            name=f"{socket.gethostname()}:{os.getpid()}",
+            handles=config.handles,
+            schedules={periodic.name: periodic.schedule for periodic in config.schedules},
+            shapes=[kind.version for kind in self._kinds if kind.version],
+            lease=settings.lease,
+        )
+        self._receiver = NotificationReceiver(
+            connect("listening", timeout=PING_EVERY, listening=True), self
+        )
+        self._peers = Peers(registration.peer_group, self._executor, self._receiver, has_room.set)
         self._lease = Lease(
             connection=connect(
                 "renewing the lease",
                 timeout=min(max(settings.lease / 3, 2.0), 10.0),
                 longest_pause=renewal_interval(settings.lease) / 2,
             ),
-            registration=workers.Registration(
-                name=f"{socket.gethostname()}:{os.getpid()}",
-                handles=config.handles,
-                schedules={periodic.name: periodic.schedule for periodic in config.schedules},
-                shapes=[kind.version for kind in self._kinds if kind.version],
-                lease=settings.lease,
-            ),
+            registration=registration,
             health=health,
             holder=self,
-            each_tick=releaser.check,
+            each_tick=self._each_tick,
         )
         self._scheduler = Scheduler(
             periodics=config.schedules,
@@ -135,6 +147,7 @@ class Worker:
             observers=observers,
             activity=self._activity,
             wakeup=has_room,
+            peers=self._peers,
         )
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -153,7 +166,7 @@ class Worker:
                 nursery.start_soon(self._recorder.run)
                 nursery.start_soon(self._fetcher.run)
                 if self._config.handles or self._config.schedules:
-                    nursery.start_soon(notifications.listen, self._for_listening, self)
+                    nursery.start_soon(self._receiver.run)
                 self._start_housekeeping(nursery)
                 task_status.started()
 
@@ -185,6 +198,11 @@ class Worker:
         if self._config.handles:
             nursery.start_soon(housekeeping.release_unheld, db, settings.lease, self._holdings)
 
+    def _on_saved(self, outcomes: Sequence[AttemptOutcome]) -> None:
+        self._fetcher.on_saved(outcomes)
+        if self._waiter.is_waiting:
+            self._waiter.note_saved(outcome.attempt.id for outcome in outcomes)
+
     def _holdings(self) -> housekeeping.Holdings:
         return housekeeping.Holdings(
             worker=self._lease.worker,
@@ -207,6 +225,7 @@ class Worker:
         self._fetcher.stop()
         self._scheduler.stop()
         self._executor.stop()
+        self._recorder.hurry()
 
     async def drain(self) -> None:
         await self._executor.wait_stopped()
@@ -237,6 +256,9 @@ class Worker:
     def on_jobs_available(self, queue: str | None) -> None:
         self._fetcher.notify(queue)
 
+    def on_call_for_help(self, peer_group: str) -> None:
+        self._peers.heard_call_for_help(peer_group)
+
     def on_paused(self, queue: str) -> None:
         self._executor.release_waiting(queue)
 
@@ -253,10 +275,19 @@ class Worker:
 
     # As a `LeaseHolder`, on the lease thread.
 
+    @property
+    def load(self) -> int:
+        return self._peers.load
+
+    async def _each_tick(self, db: Queryable) -> None:
+        await self._peers.check_load(db)
+        await self._releaser.check(db)
+
     def on_lease_lost(self, worker: int) -> None:
         self._on_loop(partial(self._executor.disown, worker))
 
     def on_renewed(self, renewal: workers.Renewal) -> None:
+        self._on_loop(partial(self._peers.ranked, renewal.rank, renewal.peers))
         if renewal.must_sweep:
             self._on_loop(self._must_sweep.set)
         if renewal.must_report:

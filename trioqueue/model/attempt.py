@@ -19,6 +19,8 @@ class Claim:
     claimed_at: float
     # By this process's monotonic clock: a job that has not started by then goes back.
     expires_at: float
+    # Other jobs are waiting on these, so their results must not wait for company.
+    is_urgent: bool = False
 
 
 class Details(msgspec.Struct):

@@ -10,6 +10,7 @@ from trioqueue.model.attempt import Attempt, Claim
 from trioqueue.model.outcomes import AttemptOutcome, Cause, NoResult, Result
 from trioqueue.model.states import State
 from trioqueue.model.tracebacks import describe
+from trioqueue.store.connection.direct import TextParams, call
 from trioqueue.store.connection.sessions import Session
 from trioqueue.store.rows import Queryable, id_array, json_text, value
 from trioqueue.store.sql import Sql
@@ -46,6 +47,10 @@ class QueueReport(msgspec.Struct, kw_only=True):
 
     # The database's clock, as a Unix time.
     now: float
+    # Changes whenever a transaction leaves its notification to another.
+    unannounced: int = 0
+    # Someone is waiting for some job to finish.
+    awaited: bool = False
     # Seconds until a waiting job falls due, or a rate allows another start.
     due_in: float | None = None
     limited: bool = False
@@ -104,7 +109,7 @@ async def claim(
     make_claim: Callable[[ClaimRequest, QueueReport], Claim],
 ) -> list[Claimed]:
     """An answer for each request, or none at all if the worker's lease or this number is void."""
-    params = [worker, number, json_text(requests), json_text(capacities), take_poison]
+    params = TextParams(map(json_text, (worker, number, requests, capacities, take_poison)))
     rows, answers = await db.run("claim_jobs", params), []
     for request, (text, ids, *columns) in zip(requests, rows, strict=False):
         report, attempts = _decode_report(text), []
@@ -124,8 +129,13 @@ async def release_unheld(db: Queryable, worker: int, through: int, held: list[At
     await db.run("release_unheld", [worker, through, *_token_arrays(held)])
 
 
-async def save_outcomes(db: Queryable, outcomes: Sequence[AttemptOutcome]) -> Saved:
-    """All must be one worker's. Sending them twice is harmless."""
+async def save_outcomes(
+    db: Queryable, outcomes: Sequence[AttemptOutcome], *, may_forget: bool = False
+) -> Saved:
+    """All must be one worker's. Sending them twice is harmless.
+
+    `may_forget` writes no history for the completed jobs of a queue that keeps none.
+    """
     results, incomplete = {}, {}
     for outcome in outcomes:
         if outcome.result is not None:
@@ -133,13 +143,14 @@ async def save_outcomes(db: Queryable, outcomes: Sequence[AttemptOutcome]) -> Sa
         if outcome.cause is not Cause.COMPLETED:
             incomplete[_key(outcome.attempt)] = _outcome_json(outcome)
     params = [
-        outcomes[0].attempt.claim.worker,
+        str(outcomes[0].attempt.claim.worker),
         *_token_arrays([outcome.attempt for outcome in outcomes]),
         json_text(results) if results else None,
         json_text(incomplete) if incomplete else None,
+        str(may_forget),
     ]
     saved = Saved({}, [])
-    for id, number, state in await db.run("save_outcomes", params):
+    for id, number, state in await db.run("save_outcomes", TextParams(params)):
         if number is None:
             saved.cancelled_dependants.append(id)
         else:
@@ -150,9 +161,8 @@ async def save_outcomes(db: Queryable, outcomes: Sequence[AttemptOutcome]) -> Sa
 async def complete(session: Session, sql: Sql, attempt: Attempt, result: Result) -> bool:
     """In the session's transaction. False if the attempt no longer owns the job."""
     encoded = None if result is None else json_text(_result_json(result))
-    params = [attempt.claim.worker, attempt.id, attempt.claim.number, encoded]
-    [(is_owned,)] = await session.execute(sql["complete_job"], params)
-    return bool(is_owned)
+    owner = map(str, (attempt.claim.worker, attempt.id, attempt.claim.number))
+    return await call(session, sql["complete_job"], *owner, encoded) in ("true", b"true")
 
 
 async def ended_jobs(db: Queryable, ids: Iterable[int]) -> list[EndedJob]:

@@ -94,11 +94,13 @@ def by_statement(
     return statements
 
 
-async def insert_plain(session: Session, sql: Sql, groups: Sequence[InsertGroup]) -> list[Inserted]:
-    """For jobs that are neither unique nor dependent."""
+async def insert_plain(
+    session: Session, sql: Sql, groups: Sequence[InsertGroup], *, for_others: bool = False
+) -> list[Inserted]:
+    """For jobs that are neither unique nor dependent. `for_others` outlasts a cancellation."""
     first = groups[0]
     if len(groups) > 1 or len(first.args) > 1:
-        ids = await call(session, sql["insert_jobs"], _encode(groups))
+        ids = await call(session, sql["insert_jobs"], _encode(groups), finish=for_others)
     else:
         [key] = first.keys
         options = first.options if key is None else replace(first.options, key=key)

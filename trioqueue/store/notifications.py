@@ -12,6 +12,8 @@ class Listener(Protocol):
     def on_jobs_available(self, queue: str | None) -> None:
         """There may be jobs to claim in this queue, or in any."""
 
+    def on_call_for_help(self, peer_group: str) -> None: ...
+
     def on_paused(self, queue: str) -> None: ...
 
     def on_cancel(self, worker: int, tokens: list[tuple[int, int]]) -> None: ...
@@ -21,8 +23,14 @@ class Listener(Protocol):
     def on_unreported(self) -> None: ...
 
 
-async def listen(db: Queryable) -> None:
-    await db.run("listen")
+async def listen(db: Queryable, *, jobs: bool, control: bool) -> None:
+    """Set which of the two channels it hears."""
+    await db.run("listen_for_jobs" if jobs else "unlisten_for_jobs")
+    await db.run("listen_for_control" if control else "unlisten_for_control")
+
+
+async def call_for_help(db: Queryable, peer_group: str) -> None:
+    await db.run("call_for_help", [peer_group])
 
 
 async def listen_for_finished(db: Queryable) -> None:
@@ -39,6 +47,8 @@ def dispatch(payload: str, listener: Listener) -> None:
     match payload.split():
         case ["queue", queue]:
             listener.on_jobs_available(queue)
+        case ["help", peer_group]:
+            listener.on_call_for_help(peer_group)
         case ["pause", queue]:
             listener.on_paused(queue)
         case ["cancel", worker, token] if worker.isdecimal():

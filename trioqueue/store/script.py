@@ -14,7 +14,7 @@ SEPARATOR = "-- statement\n"
 
 _TOKEN = re.compile(r"--[^\n]*|'[^']*'|(\$\w*\$).*?\1|;", re.DOTALL)
 _ADDS_COLUMNS = re.compile(r"alter table (\S+)\s+add column (\w+)")
-_NEW_TABLE = re.compile(r"create table if not exists \{schema\}\.(\w+)")
+_NEW_TABLE = re.compile(r"create (?:table|sequence) if not exists \{schema\}\.(\w+)")
 _DEFINES = re.compile(r"create (function|type|view) (\S+?\.(\w+))")
 
 

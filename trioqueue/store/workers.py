@@ -1,5 +1,7 @@
 """Stores each worker's lease, and the versions of the classes that workers have run with."""
 
+import functools
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
@@ -9,6 +11,7 @@ from trioqueue.model.compatibility import KindHistory
 from trioqueue.model.kinds import Kind
 from trioqueue.model.operations import WorkerInfo
 from trioqueue.model.states import State
+from trioqueue.store.connection.direct import TextParams
 from trioqueue.store.rows import Queryable, fetch, id_array, json_text
 from trioqueue.store.sql import latest_version
 
@@ -25,6 +28,12 @@ class Registration:
     shapes: Sequence[int]
     lease: float
 
+    @functools.cached_property
+    def peer_group(self) -> str:
+        """The same for the workers that can take exactly the same jobs."""
+        handles = sorted((queue, sorted(kinds)) for queue, kinds in self.handles.items())
+        return hashlib.sha256(json_text([handles, sorted(self.shapes)]).encode()).hexdigest()[:16]
+
 
 class Renewal(msgspec.Struct):
     """What a worker learns as it renews its lease."""
@@ -35,6 +44,9 @@ class Renewal(msgspec.Struct):
     must_sweep: bool
     # Some jobs were cancelled in callers' transactions, and their hooks have yet to run.
     must_report: bool
+    # How many of its `peers` are less loaded.
+    rank: int
+    peers: int
 
 
 class Rescued(msgspec.Struct):
@@ -54,12 +66,16 @@ class Problem(msgspec.Struct):
 
 async def register(db: Queryable, id: int, worker: Registration) -> None:
     declared = json_text(worker.handles), json_text(worker.schedules), id_array(worker.shapes)
-    await db.run("register_worker", [id, worker.name, *declared, worker.lease, latest_version()])
+    await db.run(
+        "register_worker",
+        [id, worker.name, *declared, worker.peer_group, worker.lease, latest_version()],
+    )
 
 
-async def renew(db: Queryable, id: int, longest_gap: float) -> Renewal | None:
+async def renew(db: Queryable, id: int, longest_gap: float, load: int) -> Renewal | None:
     """None if the lease is lost. After a longer gap, it must earn the right to rescue again."""
-    return next((Renewal(*row) for row in await db.run("renew", [id, longest_gap])), None)
+    rows = await db.run("renew", TextParams(map(str, (id, longest_gap, load))))
+    return next((Renewal(*row) for row in rows), None)
 
 
 async def rescue(db: Queryable, rescuer: int) -> list[Rescued]:

@@ -25,6 +25,8 @@ from trioqueue.plugins.work import holds_cancellation
 logger = logging.getLogger("trioqueue")
 
 _TIMER_RESOLUTION = 0.005
+# A trip through the scheduler costs more than a quick job, so a slot runs those for this long.
+_TURN = 30e-6
 _NOT_COMMITTED = "job.complete(conn) was called, but its transaction did not commit"
 _LEAKED_SCOPE = (
     "a job of kind %s left a cancel scope open; if it leaves an async generator early, wrap that "
@@ -144,6 +146,10 @@ class Executor:
         waiting = [attempt for buffer in self._buffers for attempt in tuple(buffer.waiting)]
         return waiting + [slot.attempt for slot in self._slots if slot.attempt]
 
+    def start_times(self) -> list[float]:
+        """Of the jobs that are running, by the monotonic clock. Safe from any thread."""
+        return [slot.started_at for slot in tuple(self._slots) if slot.attempt]
+
     def in_flight(self) -> list[InFlight]:
         return [
             InFlight(f"job {slot.attempt.id} ({slot.attempt.kind})", slot.task)
@@ -206,18 +212,21 @@ class Executor:
         base_context.run(job_clock.set, slot)
         # A scope that a handler has left open would cancel other jobs, so it ends with ours. trio
         # has no public way to see one that is cheap enough for each job.
-        innermost = task._cancel_status
+        innermost, resumed_at = task._cancel_status, -math.inf
         while (
             slot.cancel_reason is None and not self._stopping and task._cancel_status is innermost
         ):
+            # A task's context is read each time that it is scheduled.
+            if must_switch := task.context != base_context:
+                task.context = base_context.copy()
             if not buffer.waiting:
                 await buffer.idle_slots.park()
-            # A task's context is read each time that it is scheduled.
-            task.context = base_context.copy()
-            await trio.lowlevel.cancel_shielded_checkpoint()
+                resumed_at = now = monotonic()
+            elif must_switch or (now := monotonic()) - resumed_at > _TURN:
+                await trio.lowlevel.cancel_shielded_checkpoint()
+                resumed_at = now = monotonic()
             if (attempt := buffer.take()) is None:
                 continue
-            now = monotonic()
             if now > attempt.claim.expires_at or (self._cancels and attempt.token in self._cancels):
                 self._release([attempt])
                 buffer.count_release()

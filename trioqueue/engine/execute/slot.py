@@ -71,13 +71,13 @@ class Slot:
         "_paused_at",
         "_pauses",
         "_result",
-        "_started_at",
         "attempt",
         "cancel_reason",
         "cleanup_scope",
         "job",
         "route",
         "scope",
+        "started_at",
         "task",
     )
 
@@ -93,7 +93,7 @@ class Slot:
         self.cancel_reason: CancelReason | None = None
         self._max_result_bytes = max_result_bytes
         self._result: Result = None
-        self._started_at = 0.0
+        self.started_at = 0.0
         self._deadline = math.inf
         self._lock = threading.Lock()
         self._pauses = 0
@@ -111,7 +111,7 @@ class Slot:
 
     def begin(self, attempt: Attempt, job: Job[Any], route: Route, now: float) -> float:
         """Returns the time at which it would time out."""
-        self.attempt, self.job, self.route, self._started_at = attempt, job, route, now
+        self.attempt, self.job, self.route, self.started_at = attempt, job, route, now
         deadline = self._deadline = now + route.handler.timeout
         return deadline
 
@@ -127,7 +127,7 @@ class Slot:
         attempt, job = self.attempt, self.job
         assert attempt is not None
         assert job is not None
-        outcome = AttemptOutcome(attempt, job, monotonic() - self._started_at, self._result)
+        outcome = AttemptOutcome(attempt, job, monotonic() - self.started_at, self._result)
         self.attempt = self.job = self._result = None
         return outcome
 
@@ -157,12 +157,12 @@ class Slot:
             with self._lock:
                 self._pauses -= 1
                 if not self._pauses:
-                    self._deadline += monotonic() - max(self._paused_at, self._started_at)
+                    self._deadline += monotonic() - max(self._paused_at, self.started_at)
 
     def check_timeout(self, now: float) -> float:
         """Cancels the attempt if its time is up. Returns when to ask again."""
         with self._lock:
-            paused_for = now - max(self._paused_at, self._started_at) if self._pauses else 0
+            paused_for = now - max(self._paused_at, self.started_at) if self._pauses else 0
             if self._deadline + paused_for > now:
                 return self._deadline + paused_for
             # Plugins get as long again to deal with it.

@@ -13,8 +13,10 @@ _LONGEST_BETWEEN_RESCANS = 0.75
 # From the head, a claim walks over dead index entries; spend about a tenth of the time on that.
 _RESCAN_SHARE = 0.1
 
-# One notification may stand for other inserts too, which are about to commit.
+# One notification may stand for other inserts too, which are about to commit. So if there have
+# been such inserts lately, it looks again after these pauses.
 _FOLLOW_UPS = (0.01, 0.04, 0.2)
+_RECENT = 0.25
 # Another process may free a slot or a key without a notification.
 _WHEN_HELD_BACK = 0.25
 
@@ -33,6 +35,11 @@ class Cursor:
         self._found_keyless = False
         self._rescan_at = 0.0
         self._follow_ups: Iterator[float] = iter(())
+        self._is_notified = False
+        #: Whether the latest claim was made because of a notification.
+        self.was_notified = False
+        self._unannounced: int | None = None
+        self._unannounced_at = -math.inf
 
     @property
     def seeks_keyless(self) -> bool:
@@ -40,8 +47,7 @@ class Cursor:
 
     def notify(self) -> None:
         """There may be new jobs."""
-        self.look_at = 0.0
-        self._follow_ups = iter(_FOLLOW_UPS)
+        self.look_at, self._is_notified = 0.0, True
 
     def postpone(self, until: float) -> None:
         self.look_at = until
@@ -49,11 +55,16 @@ class Cursor:
     def begin(self, now: float) -> None:
         """A claim is about to start from `position`."""
         self.look_at = math.inf
+        self.was_notified, self._is_notified = self._is_notified, False
         if now >= self._rescan_at:
             self.position = HEAD
 
     def end(self, report: QueueReport, last: Position | None, now: float, took: float) -> None:
         """That claim has been answered. `last` is the place of its last job."""
+        if report.unannounced != self._unannounced:
+            self._unannounced, self._unannounced_at = report.unannounced, now
+        if self.was_notified and now - self._unannounced_at < _RECENT:
+            self._follow_ups = iter(_FOLLOW_UPS)
         wait = math.inf if report.due_in is None else report.due_in
         if not report.missed_turn:
             wait = min(wait, self._advance(report, last, now, took))

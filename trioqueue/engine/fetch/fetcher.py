@@ -8,6 +8,7 @@ from typing import Protocol
 import trio
 
 from trioqueue.engine.execute.executor import Executor
+from trioqueue.engine.fetch.peers import Peers
 from trioqueue.engine.fetch.planner import ClaimPlanner, Room
 from trioqueue.engine.fetch.releaser import StaleClaimReleaser
 from trioqueue.engine.record.activity import ActivityCounter
@@ -59,6 +60,7 @@ class Fetcher:
         observers: Observers,
         activity: ActivityCounter,
         wakeup: Wakeup,
+        peers: Peers,
     ) -> None:
         self._planners = {planner.buffer.name: planner for planner in planners}
         self._connection = connection
@@ -70,6 +72,7 @@ class Fetcher:
         self._observers = observers
         self._activity = activity
         self._wakeup = wakeup
+        self._peers = peers
         #: The number of the last claim that is no longer awaited.
         self.answered_through = 0
         self.stopped = trio.Event()
@@ -106,21 +109,26 @@ class Fetcher:
         self._wakeup.set()
 
     async def run(self) -> None:
-        poll_at = 0.0 if self._planners else math.inf
+        polled_at = -math.inf if self._planners else math.inf
         while not self._stopping:
             now = monotonic()
-            if now >= poll_at:
-                poll_at = now + self._poll_interval
+            interval = self._peers.poll_interval(self._poll_interval)
+            if now >= polled_at + interval:
+                polled_at = now
                 self.on_saved()
                 for planner in self._planners.values():
                     planner.look_at(0.0)
             room = self._room(now)
             requests, wake_at = self._requests(now, room)
+            if any(planner.is_due(now) for planner in self._planners.values()):
+                await self._peers.overloaded(self._connection)
             if not requests:
-                await self._wakeup.wait(until=min(wake_at, poll_at))
+                await self._wakeup.wait(until=min(wake_at, polled_at + interval))
             elif not (await self._recorder.can_save() and await self._claim(requests, room)):
                 for request in requests:
                     self._planners[request.queue].refused(monotonic() + _PAUSE_WHEN_REFUSED)
+                await self._peers.overloaded(self._connection)
+        await self._peers.leaving(self._connection)
         self.stopped.set()
 
     def _room(self, now: float) -> Room:
@@ -168,6 +176,7 @@ class Fetcher:
                 number=number,
                 claimed_at=report.now,
                 expires_at=began if is_late else now + _STALE_AFTER + patience,
+                is_urgent=report.limited or report.more or report.poison_id is not None,
             )
 
         self._releaser.expect(worker, number, began + _STALE_AFTER + patience)
@@ -193,8 +202,11 @@ class Fetcher:
             self._measure_stall(stands, took)
         if not (stands and answers and worker == self._lease.worker):
             return False
+        self._recorder.set_awaited(answers[0].report.awaited)
         for request, claimed in zip(requests, answers, strict=True):
             self._deliver(self._planners[request.queue], claimed, took)
+        if any(claimed.report.more for claimed in answers):
+            await self._peers.overloaded(self._connection)
         return True
 
     def _measure_stall(self, stands: bool, took: float) -> None:
@@ -218,12 +230,16 @@ class Fetcher:
             self._observers.measure("fetch.count", len(attempts), buffer.name)
         if attempts and self._starts_at_delivery is None:
             self._starts_at_delivery = self._starts()
-        if report.poison_id is not None:
+        if report.poison_id is not None and attempts:
             place = [attempt.id for attempt in attempts].index(report.poison_id)
             self._poison_candidate = attempts.pop(place)
             self._executor.deliver(buffer, [self._poison_candidate], first=True)
+        waited = None
         if attempts:
-            due_at = max(attempts[0].run_at, attempts[0].created_at)
-            self._activity.count_wait(buffer.name, report.now - due_at)
+            waited = report.now - max(attempts[0].run_at, attempts[0].created_at)
+            self._activity.count_wait(buffer.name, waited)
             self._executor.deliver(buffer, attempts)
+        # Under a limit, a job's wait says nothing of the listeners.
+        waited = 0.0 if waited and report.limited else waited
+        self._peers.claimed(was_woken=planner.was_notified, waited=waited)
         planner.answered(claimed, monotonic(), took)

@@ -63,6 +63,15 @@ class ClaimPlanner:
         for cursor in self._cursors.values():
             cursor.postpone(when)
 
+    @property
+    def was_notified(self) -> bool:
+        """Whether its latest request was made because of a notification."""
+        return self._asking.was_notified
+
+    def is_due(self, now: float) -> bool:
+        """Whether there may be jobs that it has not asked for."""
+        return self._cursors[frozenset()].look_at <= now
+
     def next_look(self, now: float) -> float:
         """When `request` may have something to ask, other than by a slot coming free."""
         later = [cursor.look_at for cursor in self._cursors.values() if cursor.look_at > now]

@@ -29,6 +29,10 @@ _TICK = 0.15
 class LeaseHolder(Protocol):
     """Hears what the lease learns. Called on the lease thread."""
 
+    @property
+    def load(self) -> int:
+        """How busy the worker is, for its peers to see."""
+
     def on_lease_lost(self, worker: int) -> None: ...
 
     def on_renewed(self, renewal: workers.Renewal) -> None: ...
@@ -122,7 +126,9 @@ class Lease:
         usual_gap = max(3 * self._interval, self._seconds / 5)
         longest_gap = 0.0 if self._connection.has_failed else usual_gap
         try:
-            renewal = await workers.renew(self._connection, self.worker, longest_gap)
+            renewal = await workers.renew(
+                self._connection, self.worker, longest_gap, self._holder.load
+            )
         except StatementFailed:
             self._in_touch = False
             raise

@@ -6,6 +6,7 @@ from functools import partial
 
 from trioqueue.engine.produce.plugin_params import from_params, to_params
 from trioqueue.engine.produce.preparer import Prepared, Preparer
+from trioqueue.engine.produce.sharing import SharedInserts
 from trioqueue.engine.registry import Registry
 from trioqueue.model.current import using_app
 from trioqueue.model.kinds import Kind
@@ -16,6 +17,7 @@ from trioqueue.plugins.stack import merge
 from trioqueue.store import inserts
 from trioqueue.store.connection.access import Access
 from trioqueue.store.connection.database import Database
+from trioqueue.store.connection.pool import holds_connection
 from trioqueue.store.connection.sessions import Session
 from trioqueue.store.inserts import InsertGroup
 
@@ -26,6 +28,7 @@ class Inserter:
     def __init__(self, app: object, registry: Registry, database: Database) -> None:
         self.prepare = Preparer(registry).prepare
         self._app = app
+        self._shared = SharedInserts(database)
         self._database = database
         self._max_bytes = registry.settings.max_payload_bytes
 
@@ -38,6 +41,8 @@ class Inserter:
     ) -> list[Inserted]:
         """With a `topic`, the items are its messages. With no `conn`, they commit at once."""
         prepared = self.prepare(items, options, topic)
+        if conn is None and _can_share(prepared) and not holds_connection():
+            return [await self._shared.insert(prepared.groups[0])]
         access = Access(self._database, conn, locks=prepared.unique_or_dependent)
         store = partial(self.insert_prepared, prepared)
         return await access.use(store, undoes=False, briefly=not prepared.has_plugins)
@@ -88,3 +93,9 @@ class Inserter:
         if prepared.unique_or_dependent:
             return inserts.insert_unique_or_dependent(session, sql, groups)
         return inserts.insert_plain(session, sql, groups)
+
+
+def _can_share(prepared: Prepared) -> bool:
+    """Whether it is one job that needs nothing but its row."""
+    is_plain = not (prepared.has_plugins or prepared.unique_or_dependent or prepared.topic)
+    return is_plain and len(prepared.groups) == 1 and len(prepared.groups[0].args) == 1

@@ -90,6 +90,10 @@ class Observers:
         return self.wants_events or self.wants_final
 
     @property
+    def has_streams(self) -> bool:
+        return bool(self._streams)
+
+    @property
     def wants_frames(self) -> bool:
         """Whether a reader needs the local variables in errors' tracebacks."""
         return bool(self._frame_readers)

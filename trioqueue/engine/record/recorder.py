@@ -22,6 +22,8 @@ logger = logging.getLogger("trioqueue")
 
 BATCH_JOBS = 2000
 BATCH_BYTES = 4 * 2**20
+_LINGER = 0.05
+_ENOUGH_TO_SEND = 50
 _RETRY_LOCKED_AFTER = 0.1
 _RETRY_REFUSED_AFTER = 5.0
 _LONGEST_CATCH_UP = 0.4
@@ -44,7 +46,8 @@ def take_batch(waiting: list[AttemptOutcome]) -> tuple[list[AttemptOutcome], int
 class Recorder:
     """Never drops an outcome: its job would be taken for lost, and run again.
 
-    If `connection` cannot be opened, as on a full server, it saves over `spare`.
+    If `connection` cannot be opened, as on a full server, it saves over `spare`. `is_watched` says
+    whether something in this process is waiting to hear of outcomes.
     """
 
     def __init__(
@@ -55,6 +58,8 @@ class Recorder:
         handlers: Mapping[str, Handler],
         notifier: OutcomeNotifier,
         on_saved: Callable[[Sequence[AttemptOutcome]], None],
+        is_watched: Callable[[], bool],
+        may_forget: bool,
     ) -> None:
         #: Whether outcomes cannot be saved at the moment.
         self.is_failing = False
@@ -63,6 +68,9 @@ class Recorder:
         self._handlers = handlers
         self._notifier = notifier
         self._on_saved = on_saved
+        self._is_watched = is_watched
+        self._may_forget = may_forget
+        self._is_awaited = self._is_urgent = self._is_flushing = False
         self._waiting: list[AttemptOutcome] = []
         self._saving: Sequence[AttemptOutcome] = ()
         # Those whose job another transaction has locked, and those that the database refuses.
@@ -80,6 +88,26 @@ class Recorder:
         if outcome.error is not None and not outcome.attempt.is_completing:
             log_failure(outcome)
         self._waiting.append(outcome)
+        if self._is_urgent:
+            return
+        self._is_urgent = (
+            self._is_awaited
+            or self._is_flushing
+            or outcome.attempt.claim.is_urgent
+            or outcome.cause is not Cause.COMPLETED
+            or len(self._waiting) >= _ENOUGH_TO_SEND
+            or self._is_watched()
+        )
+        if self._is_urgent or len(self._waiting) == 1:
+            self._wakeup.set()
+
+    def set_awaited(self, is_awaited: bool) -> None:
+        """Whether some process is waiting for a job to finish, as the latest claim found."""
+        self._is_awaited = is_awaited
+
+    def hurry(self) -> None:
+        """From now on, no result waits for others."""
+        self._is_urgent = self._is_flushing = True
         self._wakeup.set()
 
     def is_behind(self, most_jobs: int) -> bool:
@@ -123,11 +151,14 @@ class Recorder:
         while True:
             if not self._waiting:
                 await self._wakeup.wait(until=retry_at)
+            if self._waiting and not self._is_urgent:
+                await self._linger()
             if monotonic() >= retry_at:
                 self._waiting += self._locked + self._refused
                 self._locked, self._refused, retry_at = [], [], math.inf
             if self._waiting:
                 self._saving, size = take_batch(self._waiting)
+                self._is_urgent = bool(self._waiting)
                 self._result_bytes = max(self._result_bytes - size, 0)
                 await self._save(self._saving)
                 self._on_saved(self._saving)
@@ -138,6 +169,12 @@ class Recorder:
                 pause = _RETRY_LOCKED_AFTER if self._locked else _RETRY_REFUSED_AFTER
                 retry_at = min(retry_at, monotonic() + pause)
             self._progress.set()
+
+    async def _linger(self) -> None:
+        """A statement and a commit cost far more than a job, so results that can wait share them."""
+        until = monotonic() + _LINGER
+        while not self._is_urgent and monotonic() < until:
+            await self._wakeup.wait(until=until)
 
     async def _save(self, batch: Sequence[AttemptOutcome]) -> None:
         """Halves a batch that is refused, until the outcome at fault stands alone."""
@@ -163,18 +200,22 @@ class Recorder:
 
     async def _send(self, batch: Sequence[AttemptOutcome]) -> StatementFailed | None:
         """Tries until the batch is saved, or the database refuses its values."""
-        connection = self._connection
+        connection, may_be_saved = self._connection, False
         while True:
             try:
-                saved = await claims.save_outcomes(connection, batch)
+                saved = await claims.save_outcomes(connection, batch, may_forget=self._may_forget)
             except StatementFailed as failure:
                 if failure.bad_data:
                     return failure
-                self.is_failing = True
+                self.is_failing, may_be_saved = True, may_be_saved or failure.was_sent
                 use_spare = connection is self._connection and not failure.was_sent
                 connection = self._spare if use_spare else self._connection
             else:
                 self.is_failing = connection is self._spare
+                if may_be_saved and self._may_forget:
+                    # A try whose reply was lost may have left no trace of them.
+                    done = {each.attempt.token for each in batch if each.cause is Cause.COMPLETED}
+                    saved.states = {t: s for t, s in saved.states.items() if s or t not in done}
                 self._digest(batch, saved)
                 return None
 

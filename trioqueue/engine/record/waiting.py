@@ -6,6 +6,7 @@ There is no background task, so this works alike under trio, asyncio and blockin
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
 
@@ -25,6 +26,7 @@ from trioqueue.store.connection.transactions import OpenTransaction, open_transa
 
 # A job that was finishing just as watching began sends no notification.
 _FOLLOW_UPS = (0.01, 0.04, 0.2)
+_FIRST_LOOKS = (0.003, 0.003, 0.006)
 # Bounds the cost of watching while many other jobs finish.
 _SHORTEST_GAP = 0.005
 _LONGEST_TRY = 10.0
@@ -46,6 +48,16 @@ class JobWaiter:
         watch = Watch(self._database, self._poll_interval)
         watch = self._watches.setdefault((os.getpid(), current_loop()), watch)
         return await watch.until_ended(id, deadline)
+
+    @property
+    def is_waiting(self) -> bool:
+        return any(watch.has_waiters for watch in tuple(self._watches.values()))
+
+    def note_saved(self, ids: Iterable[int]) -> None:
+        """This process has just saved these jobs' outcomes, so their waiters should look."""
+        for id in ids:
+            for watch in tuple(self._watches.values()):
+                watch.nudge(id)
 
     async def _check_can_end(self, id: int, blocks: list[OpenTransaction]) -> None:
         """Raises if the job cannot finish before a transaction of the caller's does."""
@@ -70,6 +82,8 @@ class Waiter:
 
     def __init__(self) -> None:
         self.ended = False
+        # This process has saved an outcome of its job.
+        self.is_nudged = False
         self.record: JobRecord | None = None
         self.woken = Flag()
 
@@ -89,6 +103,17 @@ class Watch:
         self._listening: OwnSession | None = None
         self._deaf_until = 0.0
 
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiters)
+
+    def nudge(self, id: int) -> None:
+        if id in self._waiters:
+            with self._lock:
+                for waiter in self._waiters.get(id, ()):
+                    waiter.is_nudged = True
+                    waiter.woken.set()
+
     async def until_ended(self, id: int, deadline: float) -> JobRecord | None:
         waiter = Waiter()
         with self._lock:
@@ -106,7 +131,7 @@ class Watch:
                     self._watcher = self._watcher or waiter
                     waiter.woken = Flag()
                 if self._watcher is waiter:
-                    await self._watch(waiter, deadline)
+                    await self._watch(id, waiter, deadline)
                 elif not waiter.ended:
                     await waiter.woken.wait(deadline - monotonic())
             return waiter.record
@@ -126,7 +151,8 @@ class Watch:
             elif self._watcher is None:
                 next(iter(next(iter(self._waiters.values())))).woken.set()
 
-    async def _watch(self, waiter: Waiter, deadline: float) -> None:
+    async def _watch(self, id: int, waiter: Waiter, deadline: float) -> None:
+        await self._poll_briefly(id, waiter, deadline)
         follow_ups = iter(_FOLLOW_UPS)
         while not waiter.ended and (left := deadline - monotonic()) > 0:
             pause = min(next(follow_ups, self._poll_interval), self._poll_interval, left)
@@ -138,6 +164,21 @@ class Watch:
                 await waiter.woken.wait(min(pause, deadline - monotonic()))
                 with suppress(*_TRANSIENT):
                     async with give_up_after(min(deadline - monotonic(), _LONGEST_TRY)):
+                        await self._check()
+
+    async def _poll_briefly(self, id: int, waiter: Waiter, deadline: float) -> None:
+        """A quick job has finished before a connection could be opened to listen for that."""
+        for pause in _FIRST_LOOKS:
+            if waiter.ended or self._listening is not None or monotonic() >= deadline:
+                return
+            if not waiter.is_nudged:
+                await waiter.woken.wait(min(pause, deadline - monotonic()))
+            with suppress(*_TRANSIENT):
+                async with give_up_after(min(deadline - monotonic(), _LONGEST_TRY)):
+                    if waiter.is_nudged:
+                        waiter.is_nudged, waiter.woken = False, Flag()
+                        await self._read([id])
+                    else:
                         await self._check()
 
     async def _listen_and_check(self, waiter: Waiter, pause: float) -> None:
@@ -179,8 +220,10 @@ class Watch:
             self._turn.give()
 
     async def _look_up(self, ids: set[int]) -> None:
-        if not (ended := await jobs.ended_among(self._database, ids, self._poll_interval)):
-            return
+        if ended := await jobs.ended_among(self._database, ids, self._poll_interval):
+            await self._read(ended)
+
+    async def _read(self, ended: list[int]) -> None:
         records = await jobs.get(self._database, ended)
         with self._lock:
             for id in ended:

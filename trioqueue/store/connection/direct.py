@@ -1,35 +1,80 @@
-"""Sends a producer's statement through psycopg's libpq layer, where the connection allows.
+"""Sends a frequent statement through psycopg's libpq layer, where the connection allows.
 
-A cursor adapts and parses for any types. For text in and text out, that is a third of an insert's
-time in Python.
+A cursor adapts and parses for any types, which is a third of such a statement's time in Python.
 """
 
+import asyncio
 import functools
 import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
 
 from psycopg import generators
 from psycopg.abc import PQGen
+from psycopg.adapt import Transformer
 from psycopg.errors import InvalidSqlStatementName, error_from_result
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from trioqueue.store.connection.callers.base import with_dollars
-from trioqueue.store.connection.sessions import AsyncSession, OwnSession, Session
+from trioqueue.store.connection.sessions import AsyncSession, OwnSession, Rows, Session
+from trioqueue.store.connection.trio_connection import CLEANUP_SECONDS, TrioConnection
 
 
-async def call(session: Session, sql: str, *params: str) -> str | bytes:
-    """The one text value that the statement gives."""
+class TextParams(list[str | None]):
+    """Parameters that are already text, which marks their statement as one to send this way."""
+
+
+async def call(session: Session, sql: str, *params: str | None, finish: bool = False) -> Any:
+    """The one text value that the statement gives, as `str` or `bytes`.
+
+    With `finish`, a caller that is cancelled first gives the statement a moment to end.
+    """
     if not isinstance(session, OwnSession) or not _needs_no_cursor(session):
-        value: str = (await session.execute(sql, params))[0][0]
-        return value
-    exchange = _exchange(session, sql, [param.encode() for param in params])
-    if isinstance(session, AsyncSession):
-        async with session.connection.lock:
-            result = await session.connection.wait(exchange)
-    else:
+        return (await session.execute(sql, params))[0][0]
+    exchange = _exchange(session, sql, params, Format.TEXT)
+    if not isinstance(session, AsyncSession):
         with session.connection.lock:
-            result = session.connection.wait(exchange)
-    return result.get_value(0, 0) or b""
+            return session.connection.wait(exchange).get_value(0, 0)
+    connection = session.connection
+    async with connection.lock:
+        if not finish:
+            result = await connection.wait(exchange)
+        elif isinstance(connection, TrioConnection):
+            result = await connection.finish(exchange)
+        else:
+            result = await _finish_on_asyncio(asyncio.ensure_future(connection.wait(exchange)))
+    return result.get_value(0, 0)
+
+
+async def rows(session: AsyncSession, sql: str, params: TextParams) -> Rows:
+    """On a connection of the engine's own, which one task uses at a time."""
+    result = await session.connection.wait(_exchange(session, sql, params, Format.BINARY))
+    loader = session.traits.loaders.get(sql)
+    if is_new := loader is None:
+        loader = session.traits.loaders[sql] = Transformer(session.connection.adapters)
+    loader.set_pgresult(result, set_loaders=is_new, format=Format.BINARY)
+    try:
+        return loader.load_rows(0, result.ntuples, tuple)
+    finally:
+        result.clear()
+
+
+async def _finish_on_asyncio(task: asyncio.Task[PGresult]) -> PGresult:
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError as cancelled:
+        caller = asyncio.current_task()
+        assert caller is not None
+        try:
+            result = await asyncio.wait_for(task, CLEANUP_SECONDS)
+        except Exception:
+            raise cancelled from None
+        # As on trio, the cancellation arrives again at the caller's next wait.
+        caller.uncancel()
+        caller.cancel(*cancelled.args[:1])
+        return result
 
 
 def _needs_no_cursor(session: OwnSession) -> bool:
@@ -46,13 +91,16 @@ def _needs_no_cursor(session: OwnSession) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _statement(sql: str) -> tuple[bytes, bytes]:
-    """Its name and its text."""
-    text = with_dollars(sql).encode()
-    return b"trioqueue_" + hashlib.sha256(text).hexdigest()[:16].encode(), text
+    """Its name, which holds that of the function that it calls, and its text."""
+    text, function = with_dollars(sql).encode(), re.findall(r"(\w+)\(", sql)[0]
+    return f"trioqueue_{hashlib.sha256(text).hexdigest()[:16]}_{function}"[:63].encode(), text
 
 
-def _exchange(session: OwnSession, sql: str, params: list[bytes]) -> PQGen[PGresult]:
+def _exchange(
+    session: OwnSession, sql: str, params: Sequence[str | None], format: Format
+) -> PQGen[PGresult]:
     pgconn, traits, (name, text) = session.connection.pgconn, session.traits, _statement(sql)
+    values = [None if param is None else param.encode() for param in params]
     # Only outside a transaction, which a statement that had been deallocated would abort.
     if traits.is_direct and pgconn.transaction_status == TransactionStatus.IDLE:
         try:
@@ -60,11 +108,11 @@ def _exchange(session: OwnSession, sql: str, params: list[bytes]) -> PQGen[PGres
                 traits.prepared.add(name)
                 pgconn.send_prepare(name, text)
                 yield from _result(pgconn)
-            pgconn.send_query_prepared(name, params)
+            pgconn.send_query_prepared(name, values, result_format=format)
             return (yield from _result(pgconn))
         except InvalidSqlStatementName:
             traits.prepared.discard(name)
-    pgconn.send_query_params(text, params)
+    pgconn.send_query_params(text, values, result_format=format)
     return (yield from _result(pgconn))
 
 

@@ -56,6 +56,11 @@ def _is_reusable(session: OwnSession) -> bool:
     )
 
 
+def holds_connection() -> bool:
+    """Whether the calling job does. It must then not wait for a job that is waiting for one."""
+    return any(held.pool for held in _held.get())
+
+
 def job_shares(size: int) -> list[int]:
     """How many of `size` connections jobs may hold for as long as they like, and may use in all.
 

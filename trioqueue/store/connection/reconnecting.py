@@ -9,7 +9,9 @@ import psycopg
 import trio
 
 from trioqueue.model.errors import DatabaseUnavailable, SchemaError, StartupError
+from trioqueue.store.connection import direct
 from trioqueue.store.connection.database import Database
+from trioqueue.store.connection.direct import TextParams
 from trioqueue.store.connection.health import REMEDY, Health
 from trioqueue.store.connection.listening import can_listen
 from trioqueue.store.connection.sessions import (
@@ -24,6 +26,7 @@ from trioqueue.store.connection.sessions import (
     run_read_committed,
     was_closed_as_idle,
 )
+from trioqueue.store.connection.trio_connection import TrioConnection
 
 T = TypeVar("T")
 
@@ -87,6 +90,7 @@ class ReconnectingConnection:
         self._failures = 0
         self._timeouts = 0
         self._turn = trio.Semaphore(1)
+        self._payloads: list[str] = []
 
     @property
     def has_failed(self) -> bool:
@@ -106,7 +110,13 @@ class ReconnectingConnection:
     async def run(self, query: str, params: Params = None) -> Rows:
         """Run a named query. Raises `StatementFailed`."""
         sql = self.sql[query]
-        return await self._use(query, lambda session: run_read_committed(session, sql, params))
+
+        def execute(session: AsyncSession) -> Awaitable[Rows]:
+            if type(params) is TextParams and session.traits.is_read_committed:
+                return direct.rows(session, sql, params)
+            return run_read_committed(session, sql, params)
+
+        return await self._use(query, execute)
 
     async def open(self) -> None:
         """See that it has a connection, which costs nothing if it does."""
@@ -114,7 +124,13 @@ class ReconnectingConnection:
             await self.run("ping")
 
     async def can_listen(self) -> bool:
-        return await self._use("probe", partial(can_listen, self._database))
+        """If so, it collects notifications from now on, for `notifications` to give."""
+        if not await self._use("probe", partial(can_listen, self._database)):
+            return False
+        assert self._session is not None
+        connection = self._session.connection
+        connection.add_notify_handler(lambda notice: self._payloads.append(notice.payload))
+        return True
 
     async def transact(self, body: Callable[[AsyncSession], Awaitable[T]]) -> T:
         """Await `body` in a transaction. Raises `StatementFailed` for errors of the database."""
@@ -167,12 +183,18 @@ class ReconnectingConnection:
         self.close()
         return await action(await self._connect())
 
-    async def notifications(self, timeout: float) -> list[str]:
+    async def notifications(self) -> list[str]:
+        """The payloads that have arrived, as soon as there are any."""
         assert self._session is not None
+        connection = self._session.connection
+        assert isinstance(connection, TrioConnection)
         try:
-            return await self._session.notifications(timeout)
+            while not self._payloads:
+                await connection.read_notifications()
         except psycopg.Error as error:
             raise self._fail("listen", error) from error
+        payloads, self._payloads = self._payloads, []
+        return payloads
 
     async def _connect(self) -> AsyncSession:
         session = await self._database.open_session(listening=self._listening)
@@ -185,6 +207,8 @@ class ReconnectingConnection:
         failure = StatementFailed(str(error).partition("\n")[0])
         failure.__cause__, failure.was_sent = error, self._session is not None
         self._failures += 1
+        if self._listening:
+            self.close()  # so that it starts listening afresh
         if failure.is_permanent:
             self._health.refused(self._duty, query, str(failure))
         else:

@@ -55,6 +55,8 @@ class Traits:
     # After how many idle seconds the server closes it.
     idle_timeout: float = math.inf
     prepared: set[bytes] = attrs.Factory(set)
+    # By statement, what reads its rows.
+    loaders: dict[str, Any] = attrs.Factory(dict)
 
 
 _UNKNOWN = Traits()

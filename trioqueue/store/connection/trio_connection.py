@@ -79,6 +79,8 @@ class _Lock:
 
 
 class TrioConnection(psycopg.AsyncConnection[TupleRow]):
+    """The connection that trio code is given, by the pool and by `app.transaction()`."""
+
     @classmethod
     async def open(cls, conninfo: str) -> Self:
         params = conninfo_to_dict(conninfo)
@@ -115,6 +117,17 @@ class TrioConnection(psycopg.AsyncConnection[TupleRow]):
         if self.pgconn.transaction_status != TransactionStatus.ACTIVE:
             await trio.lowlevel.checkpoint_if_cancelled()
         return await self._drive(gen)
+
+    async def finish(self, gen: PQGen[T]) -> T:
+        """Like `wait`, but as for a COMMIT, a cancellation first gives it time to end."""
+        return await self._drive(gen, finish=True)
+
+    async def read_notifications(self) -> None:
+        """Wait for the server to send something, and pass any notifications to their handlers."""
+        await _wait_ready(self.pgconn.socket, Wait.R)
+        self.pgconn.consume_input()
+        while (notification := self.pgconn.notifies()) and self.pgconn.notify_handler:
+            self.pgconn.notify_handler(notification)
 
     async def _drive(self, gen: PQGen[T], *, finish: bool = False) -> T:
         result: T

@@ -30,3 +30,14 @@ create view {schema}.any_job as
 
 create view {schema}.live_worker as
     select * from {schema}.worker where not lost and renewed_at + lease > statement_timestamp();
+
+-- For all but news of jobs. A worker that stands by hears only the second channel, and one of
+-- release 0.1.0 only the first.
+create function {schema}.tell_workers(message text) returns text
+language sql
+return concat(pg_notify('{channel}', message), pg_notify('{channel}_control', message));
+
+-- Whether anyone is waiting for some job to finish.
+create function {schema}.is_awaited() returns boolean
+language sql
+return (select last_value from {schema}.awaited_until) > date_part('epoch', now());

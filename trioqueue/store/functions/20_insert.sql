@@ -1,7 +1,8 @@
 -- Wakes the workers of a queue. NOTIFY serialises commits, so of the transactions that began
--- within the same 20 ms only one at a time sends it; workers look again soon after each wake-up.
+-- within the same 20 ms only one at a time sends it. The others are counted, so that a worker
+-- which is woken knows whether to look again for their commits.
 -- The server's table of locks is small, so a transaction counts its own, and after 32 does without.
--- One expression, so that callers inline it. It gives an empty text, or null.
+-- One expression, so that callers inline it. It gives an empty text.
 create function {schema}.announce(queue text) returns text
 language sql
 return case when case
@@ -11,7 +12,8 @@ return case when case
     ) then set_config(
         'trioqueue.locks', concat(current_setting('trioqueue.locks', true), '.'), true
     ) is not null
-end then pg_notify('{channel}', 'queue ' || queue)::text end;
+end then pg_notify('{channel}', 'queue ' || queue)::text
+else left(nextval('{schema}.unannounced')::text, 0) end;
 
 create function {schema}.waiting_state(run_at timestamptz) returns {schema}.state
 language sql stable parallel safe

@@ -29,23 +29,52 @@ returns void
 language plpgsql {fixed_plans} as $$
 begin
     with gone as (delete from {schema}.job where ctid = any(p_rows) returning *)
-    insert into {schema}.finished_job (
-        {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
-        finished_at, state, result, result_error, errors
-    )
-    select {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
-           statement_timestamp(), coalesce(p_state, state),
-           {schema}.result_of(given), given ->> 'error',
-           {schema}.add_error(errors, attempt, given ->> 'error', null)
-    from (
-        select *, case when p_results is not null then p_results -> {schema}.token(claim, id) end
-                  as given
-        from gone
-    ) as ended;
-
-    if found and (select last_value from {schema}.awaited_until) > date_part('epoch', now()) then
+    {insert_finished};
+    if found and {schema}.is_awaited() then
         perform pg_notify('{channel}_finished', '');
     end if;
+end $$;
+
+-- The same for a batch that has simply completed, without first locking each row. False, with
+-- nothing changed, if any is locked or no longer the attempt's. With `p_may_forget`, a queue that
+-- keeps no completed jobs gets no history but what something else refers to or waits for.
+create function {schema}.finish_all(
+    p_worker bigint, p_ids bigint[], p_claims bigint[], p_results jsonb, p_may_forget boolean
+) returns boolean
+language plpgsql {fixed_plans} set enable_hashjoin = off set enable_mergejoin = off
+set lock_timeout = '5ms' as $$
+declare
+    p_state constant {schema}.state := 'completed';
+    v_is_awaited constant boolean := {schema}.is_awaited();
+    v_unkept text[] := '{}';
+    v_count integer;
+begin
+    if p_may_forget and not v_is_awaited then
+        v_unkept := array(
+            select queue from {schema}.retention
+            where state = 'completed' and seconds = 0
+              and not exists (select from {schema}.step where job_id = any(p_ids))
+              and not exists (select from {schema}.dependency where job_id = any(p_ids))
+              and not exists (select from {schema}.dependency where parent_id = any(p_ids))
+        );
+    end if;
+    with gone as (
+        delete from {schema}.job using unnest(p_ids, p_claims) as given (id, claim)
+        where job.id = given.id and job.claim = given.claim and worker_id = p_worker
+        returning job.*
+    ), kept as (
+        {insert_finished}
+        where queue <> all(v_unkept) or args is null
+    )
+    select count(*) into v_count from gone;
+    if v_count < cardinality(p_ids) then
+        raise lock_not_available;
+    elsif v_is_awaited then
+        perform pg_notify('{channel}_finished', '');
+    end if;
+    return true;
+exception when lock_not_available then
+    return false;
 end $$;
 
 -- Any outcome but completion.
@@ -126,7 +155,8 @@ end $$;
 -- not simply complete: with its state; 'running' if it is locked, so that this must be tried
 -- again; or null if the attempt no longer owns it. Dependants that it cancelled have no claim.
 create function {schema}.save_outcomes(
-    p_worker bigint, p_ids bigint[], p_claims bigint[], p_results jsonb, p_outcomes jsonb
+    p_worker bigint, p_ids bigint[], p_claims bigint[], p_results jsonb, p_outcomes jsonb,
+    p_may_forget boolean
 ) returns table (id bigint, claim bigint, state text)
 language plpgsql {fixed_plans} as $$
 #variable_conflict use_column
@@ -135,6 +165,13 @@ declare
     v_incomplete tid[];
     v_locked bigint[];
 begin
+    if p_outcomes is null and {schema}.finish_all(p_worker, p_ids, p_claims, p_results, p_may_forget)
+    then
+        return query select id, null::bigint, 'cancelled' from {schema}.resolve(p_ids) as id
+        where {is_any_waiting};
+        return;
+    end if;
+
     select array_agg(job.ctid) filter (where not job.is_incomplete),
            array_agg(job.ctid) filter (where job.is_incomplete),
            array_agg(given.position)
@@ -154,9 +191,8 @@ begin
         return query
         select id, claim, state::text from {schema}.apply_outcomes(v_incomplete, p_outcomes, null);
     end if;
-    if exists (select from {schema}.dependency where state = 'waiting') then
-        return query select id, null::bigint, 'cancelled' from {schema}.resolve(p_ids) as id;
-    end if;
+    return query select id, null::bigint, 'cancelled' from {schema}.resolve(p_ids) as id
+    where {is_any_waiting};
     if cardinality(v_locked) = cardinality(p_ids) then
         return;
     end if;

@@ -82,6 +82,7 @@ language plpgsql as $$
 declare
     v_by_key constant boolean :=
         p_queue.ordered or num_nonnulls(p_queue.key_limit, p_queue.key_rate) > 0;
+    v_began constant timestamptz := clock_timestamp();
     v_chosen tid[];
     v_found integer;
     v_bytes bigint;
@@ -141,8 +142,8 @@ begin
     v_more := v_found > coalesce(cardinality(rows), 0)
         or v_found + (v_poison is not null)::integer >= p_wanted
         or coalesce((report -> 'more')::boolean, false);
-    if not v_more and v_by_key is not true then
-        -- Whatever is left is of other kinds, or locked: the next claim need not pass it again.
+    if not v_more and v_by_key is not true and clock_timestamp() > v_began + interval '1 ms' then
+        -- It has passed many rows that are dead, locked or of other kinds. The next need not.
         report := coalesce((
             select jsonb_build_object(
                 'position', jsonb_build_array(priority, date_part('epoch', run_at), id)
@@ -181,11 +182,18 @@ declare
     v_report jsonb;
     v_next_due timestamptz;
     v_unpromoted boolean;
+    v_has_others boolean;
+    v_shared jsonb;
 begin
     -- Held to the commit, so that nobody voids this claim or retires this worker in the meantime.
     perform pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker)),
             pg_advisory_xact_lock({schema}.lock_key('claim ' || p_worker || ' ' || p_claim));
-    perform from {schema}.worker where id = p_worker and not lost and void_through < p_claim;
+    select jsonb_build_object(
+        'now', date_part('epoch', statement_timestamp()),
+        'unannounced', (select last_value + is_called::integer from {schema}.unannounced),
+        'awaited', {schema}.is_awaited() or {is_any_waiting}
+    )
+    into v_shared from {schema}.worker where id = p_worker and not lost and void_through < p_claim;
     if not found then
         return;
     end if;
@@ -201,7 +209,15 @@ begin
         v_rows := null; v_report := '{}'; v_next_due := null; v_unpromoted := false;
 
         if v_queue.paused is not true then
-            v_next_due := {schema}.promote(v_request.queue);
+            -- One look spares most claims three: for delayed jobs, retries and poison candidates.
+            v_has_others := exists (
+                select from {schema}.job
+                where queue = v_request.queue and {is_not_ready}
+                  and state = any('{scheduled,available,retryable}')
+            );
+            if v_has_others then
+                v_next_due := {schema}.promote(v_request.queue);
+            end if;
             v_unpromoted := (v_next_due <= statement_timestamp()) is true;
             v_request.wanted :=
                 least(v_request.wanted, (p_capacities -> v_request.sole_runner)::integer);
@@ -216,14 +232,10 @@ begin
                 v_report := '{"more": true}';
             else
                 select * into v_rows, v_report, p_capacities
-                from {schema}.pick(v_queue, v_request, v_allowed, p_take_poison, p_capacities);
+                from {schema}.pick(
+                    v_queue, v_request, v_allowed, p_take_poison and v_has_others, p_capacities
+                );
                 p_take_poison := p_take_poison and v_report -> 'poison_id' = 'null';
-                -- Asked again, or a job that was inserted just after a pause could be taken.
-                if v_rows is not null
-                   and exists (select from {schema}.queue where name = v_request.queue and paused)
-                then
-                    v_rows := null; v_report := '{}';
-                end if;
             end if;
             if v_allowed < least(v_request.free, v_request.wanted)
                and coalesce(cardinality(v_rows), 0) >= v_allowed then
@@ -238,8 +250,7 @@ begin
             end if;
         end if;
 
-        report := v_report || jsonb_build_object(
-            'now', date_part('epoch', statement_timestamp()),
+        report := v_shared || v_report || jsonb_build_object(
             'due_in', date_part('epoch', v_next_due - clock_timestamp()),
             'limited', v_limited, 'rated', v_rated, 'unpromoted', v_unpromoted,
             'missed_turn', v_allowed is null and v_queue.paused is not true,
@@ -258,6 +269,8 @@ begin
                 started_at = greatest(statement_timestamp(), created_at),
                 unique_key = case when unique_running then unique_key end
             where ctid = any(v_rows)
+              -- Asked again, or a job that was inserted just after a pause could be taken.
+              and not exists (select from {schema}.queue where name = v_request.queue and paused)
             returning {attempt_fields}
         )
         select report, array_agg(id), array_agg(kind), array_agg(args), array_agg(attempt),

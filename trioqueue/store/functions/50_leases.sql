@@ -157,24 +157,35 @@ language sql stable {fixed_plans} as $$
     )
 $$;
 
--- No row means that the lease is lost. `cancels` are tokens. One worker sweeps for all.
-create function {schema}.renew(p_worker bigint, p_longest_gap float8)
-returns table (cancels text[], can_rescue boolean, must_sweep boolean, must_report boolean)
+-- No row means that the lease is lost. `cancels` are tokens. One worker sweeps for all. `rank` is
+-- how many of its `peers` are less loaded; one that has missed two renewals is no longer a peer.
+create function {schema}.renew(p_worker bigint, p_longest_gap float8, p_load integer)
+returns table (
+    cancels text[], can_rescue boolean, must_sweep boolean, must_report boolean,
+    rank bigint, peers bigint
+)
 language plpgsql {fixed_plans} as $$
+declare
+    v_group text;
 begin
     update {schema}.worker
     set steady_since = case when clock_timestamp() - renewed_at > {schema}.seconds(p_longest_gap)
                             then clock_timestamp() else steady_since end,
-        renewed_at = clock_timestamp()
-    where id = p_worker and not lost;
+        renewed_at = clock_timestamp(), load = p_load
+    where id = p_worker and not lost
+    returning peer_group into v_group;
     if found then
         return query select
             {schema}.cancel_requests(p_worker),
             exists (select from {schema}.rescuable where rescuer_id = p_worker),
-            exists (select from {schema}.dependency where state = 'waiting') and not exists (
+            {is_any_waiting} and not exists (
                 select from {schema}.live_worker
                 where id < p_worker and renewed_at > clock_timestamp() - interval '3 seconds'
             ),
-            exists (select from {schema}.unreported);
+            exists (select from {schema}.unreported),
+            count(*) filter (where (load, id) < (p_load, p_worker)), count(*)
+        from {schema}.live_worker
+        where peer_group = v_group and id <> p_worker
+          and renewed_at > statement_timestamp() - interval '2.5 seconds';
     end if;
 end $$;

@@ -9,7 +9,11 @@ alter table {schema}.worker
     -- Why some of its work cannot go on, for `doctor`.
     add column problems text[],
     -- The `kind_shape` versions of its handlers' classes.
-    add column shapes integer[];
+    add column shapes integer[],
+    -- Shared by the workers that can take exactly the same jobs.
+    add column peer_group text,
+    -- The least loaded of a group listens for new jobs on behalf of the rest.
+    add column load integer not null default 0;
 
 alter table {schema}.job
     -- The `kind_shape` version of the producer's class. Null if it had none; 0 for a job from 0.1.0.
@@ -59,3 +63,7 @@ create table if not exists {schema}.retention (
 
 -- Jobs that a caller's transaction cancelled. Once it has committed, a worker runs their hooks.
 create table if not exists {schema}.unreported (job_id bigint primary key);
+
+-- Counts the transactions that left their notification to another. A sequence, because reading one
+-- ignores snapshots and advancing one takes no lock.
+create sequence if not exists {schema}.unannounced;

@@ -8,10 +8,12 @@ select {schema}.void_claim(%s, %s)
 select {schema}.release_unheld(%s, %s, %s::bigint[], %s::bigint[])
 
 -- name: save_outcomes
-select * from {schema}.save_outcomes(%s, %s::bigint[], %s::bigint[], %s::jsonb, %s::jsonb)
+select * from {schema}.save_outcomes(%s, %s::bigint[], %s::bigint[], %s::jsonb, %s::jsonb, %s)
 
 -- name: complete_job
-select {schema}.complete_job(%s::bigint, %s::bigint, %s::bigint, %s::text::jsonb)
+select {schema}.complete_job(
+    %s::text::bigint, %s::text::bigint, %s::text::bigint, %s::text::jsonb
+)::text
 
 -- name: ended_attempts
 select queue, state::text, date_part('epoch', coalesce(started_at, finished_at)), {attempt_fields}

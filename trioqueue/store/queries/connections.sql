@@ -1,6 +1,3 @@
--- name: listen
-listen {channel}
-
 -- name: listen_finished
 listen {channel}_finished
 

@@ -69,3 +69,20 @@ state = 'available' and crashes < 3
 
 -- name: most_claim_bytes
 8 * 1024 * 1024
+
+-- name: is_any_waiting
+exists (select from {schema}.dependency where state = 'waiting')
+
+-- name: insert_finished
+-- From the deleted rows in `gone`, with `p_state` and `p_results` as `finish` takes them.
+insert into {schema}.finished_job (
+    {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
+    finished_at, state, result, result_error, errors
+)
+select {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
+       statement_timestamp(), coalesce(p_state, state), {schema}.result_of(given), given ->> 'error',
+       {schema}.add_error(errors, attempt, given ->> 'error', null)
+from (
+    select *, case when p_results is not null then p_results -> {schema}.token(claim, id) end as given
+    from gone
+) as ended

@@ -87,7 +87,8 @@ begin
 end $step$
 
 -- name: share_grants
--- New tables and views follow the job table. Whoever may call an older function may call the new
+-- New tables and views follow the job table, and sequences its sequence.
+-- Whoever may call an older function may call the new
 -- ones, which run with their caller's rights.
 do $step$
 declare
@@ -98,15 +99,19 @@ declare
 begin
     for v_change in
         with new (sort, name, owner) as (
-            select case relkind when 'c' then 'type' else 'table' end, oid::regclass::text, relowner
+            select case relkind when 'c' then 'type' when 'S' then 'sequence' else 'table' end,
+                   oid::regclass::text, relowner
             from pg_class
-            where relnamespace = v_schema and relkind in ('r', 'v', 'c')
+            where relnamespace = v_schema and relkind in ('r', 'v', 'c', 'S')
               and (relname ~ '_{suffix}$' or relname = any('<tables>'::text[]))
             union all
             select 'function', oid::regprocedure::text, proowner from pg_proc
             where pronamespace = v_schema and proname ~ '_{suffix}$'
         ), old as (
             select 'table' as sort, acl.* from pg_class, aclexplode(relacl) as acl where oid = v_job
+            union
+            select 'sequence', acl.* from pg_class, aclexplode(relacl) as acl
+            where oid = '{schema}.job_id_seq'::regclass
             union
             select 'function', acl.*
             from pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) as acl

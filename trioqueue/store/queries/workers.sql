@@ -1,13 +1,13 @@
 -- name: register_worker
-insert into {schema}.worker (id, name, handles, schedules, shapes, lease, schema_version)
-values (%s, %s, %s::jsonb, %s::jsonb, %s::integer[], {schema}.seconds(%s), %s)
+insert into {schema}.worker (id, name, handles, schedules, shapes, peer_group, lease, schema_version)
+values (%s, %s, %s::jsonb, %s::jsonb, %s::integer[], %s, {schema}.seconds(%s), %s)
 on conflict do nothing
 
 -- name: report_problems
 update {schema}.worker set problems = %s::text[] where id = %s
 
 -- name: renew
-select * from {schema}.renew(%s, %s)
+select * from {schema}.renew(%s, %s, %s)
 
 -- name: rescue
 select * from {schema}.rescue(%s)
