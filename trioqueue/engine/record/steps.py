@@ -21,7 +21,12 @@ from trioqueue.store import steps
 from trioqueue.store.connection.access import Access, InSession
 from trioqueue.store.connection.database import Database
 from trioqueue.store.connection.sessions import is_permanent
-from trioqueue.store.connection.transactions import OpenTransaction, open_transactions
+from trioqueue.store.connection.transactions import (
+    OpenTransaction,
+    enclosing_transactions,
+    is_streaming,
+    open_transactions,
+)
 
 logger = logging.getLogger("trioqueue")
 
@@ -37,7 +42,7 @@ class StepStore(Protocol):
     """Where one attempt's steps are kept."""
 
     async def load(self, conn: object = None) -> dict[str, StoredStep]:
-        """By name, as `conn` sees them."""
+        """By name, as `conn` sees them, or with `OMITTED` any of the caller's transactions."""
 
     async def begin(self, conn: object) -> Saver:
         """Called just before a step's function."""
@@ -51,7 +56,9 @@ class Steps:
         self._store = store
         self._max_bytes = max_bytes
         self._stored: dict[str, StoredStep] | None = None
-        self._begun: set[str] = set()
+        self._running: set[str] = set()
+        # With the `app.transaction()` blocks that each was called in.
+        self._finished: dict[str, list[OpenTransaction]] = {}
         self._in_transaction: set[str] = set()
 
     async def run(
@@ -62,29 +69,42 @@ class Steps:
             raise UsageError(
                 f"pass step {name!r} a function and its arguments, not what it returns"
             )
-        # A handler may run a transaction again after it has rolled back, with the steps in it.
-        if name in self._in_transaction and name not in await self._store.load(conn):
-            self._in_transaction.discard(name)
-        elif name in self._begun:
-            raise UsageError(
-                f"step {name!r} was already used in this attempt; give each step its own name, "
-                'such as f"page {number}"'
-            )
-        self._begun.add(name)
+        if name in self._running:
+            raise _already_used(name)
+        self._running.add(name)
         try:
-            return await self._run(name, function, args, conn)
-        except BaseException as error:
-            self._begun.remove(name)  # so that the handler may try a failed step again
-            if isinstance(error, InvalidJob):
-                raise InvalidJob(f"in step {name!r}: {error}") from error
-            raise
+            if name in self._finished:
+                await self._prepare_to_repeat(name, conn)
+            result = await self._run(name, function, args, conn)
+        except InvalidJob as error:
+            raise InvalidJob(f"in step {name!r}: {error}") from error
+        finally:
+            self._running.remove(name)
+        self._finished[name] = enclosing_transactions()
+        return result
+
+    async def _prepare_to_repeat(self, name: str, conn: object) -> None:
+        """A handler may run a transaction again after it has rolled back, with the steps in it."""
+        is_retry = any(block.has_rolled_back for block in self._finished[name])
+        if name in self._in_transaction:
+            # `conn=None` would miss a step that the caller's open transaction holds.
+            stored = await self._store.load(OMITTED if conn is None else conn)
+            if name in stored:
+                if not is_retry:
+                    raise _already_used(name)
+                self._stored = (self._stored or {}) | {name: stored[name]}
+            self._in_transaction.remove(name)
+        elif not is_retry:
+            raise _already_used(name)
+        del self._finished[name]
 
     async def _run(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], conn: object
     ) -> Any:
         codec = result_codec(function, name)
         if self._stored is None:
-            self._stored = await self._store.load()
+            # Another task's step may have been added meanwhile.
+            self._stored = await self._store.load() | (self._stored or {})
         if (stored := self._stored.get(name)) is not None:
             return codec.decode(stored.result, stored.hints)
         save = await self._store.begin(conn)
@@ -96,9 +116,19 @@ class Steps:
         except InvalidJob:
             self._attempt.is_hopeless = True
             raise
-        if await save(StoredStep(name, encoded, codec.hints(result))):
+        step = StoredStep(name, encoded, codec.hints(result))
+        if await save(step):
             self._in_transaction.add(name)
+        elif enclosing_transactions():
+            self._stored[name] = step  # for a retry of that transaction
         return result
+
+
+def _already_used(name: str) -> UsageError:
+    return UsageError(
+        f"step {name!r} was already used in this attempt; give each step its own name, "
+        'such as f"page {number}"'
+    )
 
 
 class DatabaseSteps:
@@ -109,27 +139,35 @@ class DatabaseSteps:
         self._attempt = attempt
 
     async def load(self, conn: object = None) -> dict[str, StoredStep]:
-        access = Access(self._database, conn)
-        read = partial(steps.of_job, access, self._attempt.id)
-        found = await (read() if access.is_joined else self._through_outages(read))
+        if conn is OMITTED:
+            blocks = open_transactions(self._database)
+            conns = [block.conn for block in blocks if block.can_be_asked] or [None]
+        else:
+            conns = [conn]
+        found = []
+        for access in (Access(self._database, each) for each in conns):
+            read = partial(steps.of_job, access, self._attempt.id)
+            found += await (read() if access.is_joined else self._through_outages(read))
         return {step.name: step for step in found}
 
     async def begin(self, conn: object) -> Saver:
         if conn is not OMITTED:
             return partial(self._save, Access(self._database, conn))
-        markers = {}
+        markers: dict[OpenTransaction, str | None] = {}
         for block in open_transactions(self._database):
-            if block.is_within_reach:
+            if is_streaming(block.conn):
+                markers[block] = None  # it can write only if the stream ends meanwhile
+            elif block.is_within_reach:
                 # One that has already failed can take no write. Each driver has its own error.
                 with suppress(Exception):
                     markers[block] = await self._write_marker(block)
         return partial(self._save_where_written, markers)
 
     async def _save_where_written(
-        self, markers: dict[OpenTransaction, str], step: StoredStep
+        self, markers: dict[OpenTransaction, str | None], step: StoredStep
     ) -> bool:
         for block, before in markers.items():
-            if block.database is not None and await self._write_marker(block) != before:
+            if block.can_be_asked and await self._write_marker(block) != before:
                 return await self._save(Access(self._database, block.conn), step)
         return await self._save(Access(self._database, None), step)
 

@@ -1,15 +1,20 @@
 """How one call of the program's reaches the database: in its transaction, or by the pool."""
 
+import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
 from psycopg.sql import quote
 
+from trioqueue.bridge.loops import sleep
+from trioqueue.bridge.permits import Permits
+from trioqueue.model.errors import UsageError
 from trioqueue.store.connection.callers import adapt
 from trioqueue.store.connection.database import Database
 from trioqueue.store.connection.deadlocks import refusing_self_deadlock
 from trioqueue.store.connection.sessions import (
+    AsyncSession,
     OwnSession,
     Params,
     Rows,
@@ -17,10 +22,13 @@ from trioqueue.store.connection.sessions import (
     own_transaction,
     run_read_committed,
 )
-from trioqueue.store.connection.transactions import conn_to_join, open_transactions
+from trioqueue.store.connection.transactions import conn_to_join, is_streaming, open_transactions
 from trioqueue.store.sql import Sql
 
 T = TypeVar("T")
+
+# Tasks may share a psycopg connection, but their savepoints must not overlap.
+_turns: weakref.WeakKeyDictionary[object, Permits] = weakref.WeakKeyDictionary()
 
 
 class InSession:
@@ -45,6 +53,7 @@ class Access:
         conn = conn_to_join(database, conn)
         self.sql = database.sql
         self.is_joined = conn is not None
+        self._conn = conn
         self._database = database
         self._session = None if conn is None else adapt(conn)
         self._locks = locks
@@ -53,7 +62,15 @@ class Access:
 
     async def run(self, query: str, params: Params = None) -> Rows:
         execute = partial(_execute, self.sql[query], params, self.is_joined)
-        return await self.use(execute, undoes=self._locks)
+        if not (self._locks and isinstance(self._session, AsyncSession)):
+            return await self.use(execute, undoes=self._locks)
+        turn = _turns.setdefault(self._session.connection, Permits(1))
+        await _check_not_streaming(self._conn)
+        await turn.take()
+        try:
+            return await self.use(execute, undoes=True)
+        finally:
+            turn.give()
 
     async def use(
         self, action: Callable[[Session], Awaitable[T]], *, undoes: bool, briefly: bool = True
@@ -61,6 +78,7 @@ class Access:
         """Await `action` on its connection. `undoes` puts it in a savepoint, if that is joined."""
         if (session := self._session) is None:
             return await self._database.use(partial(self._use_pooled, action), briefly=briefly)
+        await _check_not_streaming(self._conn)
         await self._database.check_schema_once(session)
         if not (undoes or self._others):
             return await action(session)
@@ -77,6 +95,17 @@ class Access:
             refusing_self_deadlock(self._database, session, self._others),
         ):
             return await action(session)
+
+
+async def _check_not_streaming(conn: object) -> None:
+    for _ in range(20):  # a stream that was left by `break` is closed a moment later
+        if not is_streaming(conn):
+            return
+        await sleep(0.05)
+    raise UsageError(
+        "this call would wait for ever for its transaction's connection, which is inside a "
+        "stream() or copy(); make it after that has ended, or pass conn=None"
+    )
 
 
 def _execute(sql: str, params: Params, is_joined: bool, session: Session) -> Awaitable[Rows]:

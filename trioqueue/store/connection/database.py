@@ -123,6 +123,11 @@ class Database:
         return self._conninfo
 
     @property
+    def direct_conninfo(self) -> str:
+        """Past any pooler, if the settings say how."""
+        return self._listen_conninfo or self.conninfo
+
+    @property
     def is_open_in_a_block(self) -> bool:
         """As opposed to only being kept open after a blocking call."""
         return self._users > (self._kept is not None)

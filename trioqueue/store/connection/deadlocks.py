@@ -63,7 +63,7 @@ class _Watchdog:
                 self._watch()
 
     def _watch(self) -> None:
-        sql, conninfo = self._database.sql, self._database.conninfo
+        sql, conninfo = self._database.sql, self._database.direct_conninfo
         with psycopg.connect(conninfo, autocommit=True, prepare_threshold=None) as conn:
             while True:
                 answer = conn.execute(sql["is_blocked_by"].encode(), [self._pid, self._own_pids])

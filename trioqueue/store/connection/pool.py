@@ -5,9 +5,8 @@ import math
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from contextvars import ContextVar
-from functools import partial
 from time import monotonic
 
 from psycopg.pq import TransactionStatus
@@ -27,7 +26,7 @@ from trioqueue.store.connection.sessions import (
 
 logger = logging.getLogger("trioqueue")
 
-# How often a job that waits in a thread looks whether it has been cancelled.
+# How often a waiting job looks whether it has been cancelled, or is waiting for itself.
 _POLL = 0.25
 _LOG_EVERY = 30.0
 # A failure to connect carries no SQLSTATE.
@@ -74,7 +73,8 @@ def job_shares(size: int) -> list[int]:
 class Pool:
     """Callers are served in order. A permit is the right to hold one connection.
 
-    A job waits for as long as it takes, with its timeout paused. Anyone else gets `PoolTimeout`.
+    A job waits for as long as it takes, unless jobs hold every connection and it wants yet another.
+    That one, and anyone else who has waited for `timeout`, gets `PoolTimeout`.
     """
 
     def __init__(
@@ -92,6 +92,10 @@ class Pool:
         self._lock = threading.Lock()
         self._permits = Permits(self._size)
         self._job_permits = [Permits(share) for share in job_shares(self._size)]
+        # For one statement of a job that holds the whole pool, as when that has one connection.
+        self._overflow = Permits(1)
+        # Those that jobs hold for as long as they like.
+        self._held_by_jobs: dict[Checkout, JobClock] = {}
         self._idle: dict[Loop, list[OwnSession]] = {loop: [] for loop in Loop}
 
     def borrow(self, *, briefly: bool) -> "Checkout":
@@ -106,55 +110,97 @@ class Pool:
         if self._pid != os.getpid():
             _inherited.append(self._idle)
             return
-        with self._lock:
-            self._closed = True
-            for sessions in self._idle.values():
-                while sessions:
-                    close_session(sessions.pop())
+        self._closed = True
+        self._close_idle()
 
-    async def acquire(self, loop: Loop, briefly: bool, taken: list[Permits]) -> OwnSession:
-        """Adds to `taken` the permits that the caller must give back, even if this raises."""
-        clock, shares = job_clock.get(), []
-        if clock is not None:
-            shares = self._job_permits[sum(held.pool is self for held in _held.get()) :]
-        if clock is not None and shares:
-            for permits in *(shares[-1:] if briefly else shares), self._permits:
-                if not permits.take_nowait():
-                    with clock.paused():
-                        await permits.take(_POLL, partial(self._keep_waiting, monotonic()))
-                taken.append(permits)
-            return self._take_idle(loop) or await self._connect_for_job(clock)
-        if not self._permits.take_nowait():
-            with nullcontext() if clock is None else clock.paused():
-                if not await self._permits.take(self._timeout):
-                    raise PoolTimeout(
-                        f"all {self._size} pooled connections stayed busy for {self._timeout:g} s; "
-                        "hold them for less time, or raise pool_size or pool_timeout"
-                    )
-        taken.append(self._permits)
-        return self._take_idle(loop) or await self._connect()
+    async def acquire(self, checkout: "Checkout") -> OwnSession:
+        """Adds to its `permits` those that it must give back, even if this raises."""
+        if (clock := job_clock.get()) is not None:
+            return await self._acquire_for_job(checkout, clock)
+        if not (self._permits.take_nowait() or await self._permits.take(self._timeout)):
+            raise self._timed_out()
+        checkout.permits.append(self._permits)
+        return self._take_idle(checkout.loop) or await self._connect()
 
-    def release(self, session: OwnSession, loop: Loop) -> None:
+    def release(self, checkout: "Checkout", session: OwnSession) -> None:
         with self._lock:
-            if self._closed or not _is_reusable(session):
+            self._held_by_jobs.pop(checkout, None)
+            if self._closed or self._overflow in checkout.permits or not _is_reusable(session):
                 close_session(session)
             else:
                 session.idle_since = monotonic()
-                self._idle[loop].append(session)
+                self._idle[checkout.loop].append(session)
 
-    async def _connect_for_job(self, clock: JobClock) -> OwnSession:
+    async def _acquire_for_job(self, checkout: "Checkout", clock: JobClock) -> OwnSession:
+        outer = [held for held in _held.get() if held.pool is self]
+        shares = self._job_permits[len(outer) :]
+        if not checkout.briefly:
+            needed = [*shares, self._permits]
+        else:
+            needed = [*shares[-1:], self._permits] if len(outer) < self._size else [self._overflow]
+        for permits in needed:
+            if not permits.take_nowait():
+                await self._wait_as_job(permits, clock, outer)
+            checkout.permits.append(permits)
+        session = self._take_idle(checkout.loop) or await self._connect_for_job(clock, outer)
+        if not checkout.briefly:
+            with self._lock:
+                self._held_by_jobs[checkout] = clock
+            _held.set((*(held for held in _held.get() if held.pool), checkout))
+        return session
+
+    async def _wait_as_job(
+        self, permits: Permits, clock: JobClock, outer: list["Checkout"]
+    ) -> None:
+        began = monotonic()
+
+        def look() -> None:
+            pause.close()
+            # Or a job whose other tasks hang in their transactions would never time out.
+            if self._count_held_by(clock) <= len(outer):
+                pause.enter_context(clock.paused())
+            is_deadlock = permits is self._permits and len(self._held_by_jobs) >= self._size
+            if is_deadlock and monotonic() - began > self._timeout:
+                raise self._timed_out()
+            self._keep_waiting(began)
+
+        with ExitStack() as pause:
+            look()
+            await permits.take(_POLL, look)
+
+    async def _connect_for_job(self, clock: JobClock, outer: list["Checkout"]) -> OwnSession:
         began = monotonic()
         while True:
-            try:
-                return await self._connect()
-            except DatabaseUnavailable as error:
-                if not any(words in str(error) for words in _SERVER_IS_FULL):
-                    raise
-                self._keep_waiting(began, str(error))
-            with clock.paused():
+            with ExitStack() as pause:
+                # On a full server, jobs that each hold a connection may be waiting for each other.
+                if not (outer or self._count_held_by(clock)):
+                    pause.enter_context(clock.paused())
+                try:
+                    return await self._connect()
+                except DatabaseUnavailable as error:
+                    if not any(words in str(error) for words in _SERVER_IS_FULL):
+                        raise
+                    self._keep_waiting(began, str(error))
+                self._close_idle(but_for=current_loop())
                 await sleep(_POLL)
             if session := self._take_idle(current_loop()):
                 return session
+
+    def _count_held_by(self, clock: JobClock) -> int:
+        with self._lock:
+            return sum(holder is clock for holder in self._held_by_jobs.values())
+
+    def _timed_out(self) -> PoolTimeout:
+        return PoolTimeout(
+            f"all {self._size} pooled connections stayed busy for {self._timeout:g} s; "
+            "hold them for less time, or raise pool_size or pool_timeout"
+        )
+
+    def _close_idle(self, but_for: Loop | None = None) -> None:
+        with self._lock:
+            for loop, sessions in self._idle.items():
+                while sessions and loop is not but_for:
+                    close_session(sessions.pop())
 
     def _keep_waiting(self, since: float, reason: str | None = None) -> None:
         check_cancelled()
@@ -183,32 +229,30 @@ class Pool:
 class Checkout:
     """One connection's time out of the pool: `async with pool.borrow(...) as session`."""
 
-    __slots__ = ("_briefly", "_loop", "_session", "_taken", "pool")
+    __slots__ = ("_session", "briefly", "loop", "permits", "pool")
 
     def __init__(self, pool: Pool, briefly: bool) -> None:
         # None once the connection has gone back.
         self.pool: Pool | None = pool
-        self._briefly = briefly
-        self._taken: list[Permits] = []
+        self.briefly = briefly
+        self.permits: list[Permits] = []
 
     async def __aenter__(self) -> OwnSession:
         assert self.pool is not None
-        self._loop = current_loop()
+        self.loop = current_loop()
         try:
-            self._session = await self.pool.acquire(self._loop, self._briefly, self._taken)
+            self._session = await self.pool.acquire(self)
         except BaseException:
             self._give_permits()
             raise
-        if not self._briefly and job_clock.get() is not None:
-            _held.set((*(held for held in _held.get() if held.pool), self))
         return self._session
 
     async def __aexit__(self, *_: object) -> None:
         assert self.pool is not None
-        self.pool.release(self._session, self._loop)
+        self.pool.release(self, self._session)
         self.pool = None
         self._give_permits()
 
     def _give_permits(self) -> None:
-        while self._taken:
-            self._taken.pop().give()
+        while self.permits:
+            self.permits.pop().give()

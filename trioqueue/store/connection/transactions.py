@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from contextvars import ContextVar
 
 import attrs
@@ -25,6 +25,34 @@ from trioqueue.store.connection.sessions import (
 Connection = psycopg.AsyncConnection[TupleRow]
 
 
+class _TrackedLock:
+    """Wraps the lock of a psycopg connection, to know which task holds it."""
+
+    def __init__(self, lock: AbstractAsyncContextManager[object]) -> None:
+        self.holder: object = None
+        self._lock = lock
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._lock, name)
+
+    async def __aenter__(self) -> None:
+        await self._lock.__aenter__()
+        self.holder = current_task()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.holder = None
+        await self._lock.__aexit__(None, None, None)
+
+
+def is_streaming(conn: object) -> bool:
+    """Whether the calling task is inside a `stream()` or `copy()` of an `app.transaction()`.
+
+    Another statement on that connection would wait for ever.
+    """
+    lock = conn.lock if isinstance(conn, psycopg.AsyncConnection) else None
+    return isinstance(lock, _TrackedLock) and lock.holder is current_task()
+
+
 @attrs.define(eq=False)
 class OpenTransaction:
     """An `app.transaction()` block, or a framework's, that the calling code is inside."""
@@ -35,11 +63,18 @@ class OpenTransaction:
     session: Session
     task: object = attrs.Factory(current_task)
     place: tuple[int, Loop] = attrs.Factory(lambda: (threading.get_ident(), current_loop()))
+    # Known only of an `app.transaction()`.
+    has_rolled_back: bool = False
 
     @property
     def is_within_reach(self) -> bool:
         """Whether the calling code can use its connection, as a child task can but no thread."""
         return self.place == (threading.get_ident(), current_loop())
+
+    @property
+    def can_be_asked(self) -> bool:
+        """Whether the calling code can run a statement in it now."""
+        return self.database is not None and self.is_within_reach and not is_streaming(self.conn)
 
     async def backend_pid(self) -> int | None:
         """None if that cannot be told, or if it has failed, and so holds no locks."""
@@ -47,7 +82,7 @@ class OpenTransaction:
             return (
                 None if self.session.connection.closed else self.session.connection.info.backend_pid
             )
-        if self.database is not None and self.is_within_reach:
+        if self.database is not None and self.can_be_asked:
             with suppress(Exception):  # each driver has its own
                 return int((await self.session.execute(self.database.sql["backend_pid"]))[0][0])
         return None
@@ -65,23 +100,37 @@ async def connection(database: Database) -> AsyncIterator[Connection]:
 
 @asynccontextmanager
 async def transaction(database: Database) -> AsyncIterator[Connection]:
-    outer, has_begun = _open.get(), False
-    while not has_begun:
+    outer, this = _open.get(), None
+    while this is None:
         async with database.borrow(briefly=False) as session:
             assert isinstance(session, AsyncSession)
+            conn = session.connection
+            if not isinstance(conn.lock, _TrackedLock):
+                conn.lock = _TrackedLock(conn.lock)  # type: ignore[assignment]
             try:
-                async with session.connection.transaction():
-                    has_begun, this = True, OpenTransaction(database, session.connection, session)
+                async with conn.transaction():
+                    this = OpenTransaction(database, conn, session)
                     _open.set((this, *outer))
                     try:
-                        yield session.connection
+                        yield conn
+                        check_can_commit(conn)
+                    except BaseException:
+                        this.has_rolled_back = True  # for `psycopg.Rollback`, which stops here
+                        raise
                     finally:
                         this.database = None
                         _open.set(outer)
-                    check_can_commit(session.connection)
-            except psycopg.OperationalError as error:
-                if has_begun or not was_closed_as_idle(session, error):
+            except psycopg.Error as error:
+                if this is not None:
+                    this.has_rolled_back = True  # perhaps at the commit
                     raise
+                if not was_closed_as_idle(session, error):
+                    raise
+
+
+def enclosing_transactions() -> list[OpenTransaction]:
+    """The `app.transaction()` blocks, of any app, that the caller is inside."""
+    return [block for block in _open.get() if block.database is not None]
 
 
 def open_transactions(database: Database) -> list[OpenTransaction]:

@@ -78,18 +78,36 @@ select (select count(*) {live}) + (select count(*) {finished})
 select * from {schema}.ended_among(%s::bigint[], %s::integer)
 
 -- name: lock_for_waiting
--- The rows whose locks would keep a job from finishing: its own, and those of all that it waits for.
+-- The rows whose locks would keep a job from finishing: its own, those of all that it waits for or
+-- follows in an ordered key, and those of their queues that are paused.
 with recursive needed (id) as (
     select %s::bigint
     union
     select parent_id from {schema}.dependency join needed on job_id = id where state = 'waiting'
+), unstarted as (
+    select id, queue, key from {schema}.job
+    where id = any(array(select id from needed)) and state <> 'running'
+), ahead as (
+    select earlier.id from unstarted join {schema}.queue on name = queue and ordered,
+    lateral (
+        select id from {schema}.job
+        where queue = unstarted.queue and key = unstarted.key and id < unstarted.id
+        limit 1000
+    ) as earlier
 )
 select (select count(*) from (
-           select from {schema}.job where id = any(array(select id from needed)) for update
+           select from {schema}.job
+           where id = any(array(select id from needed union select id from ahead))
+           order by id for update
        ) as unfinished),
        (select count(*) from (
-           select from {schema}.finished_job where id = any(array(select id from needed)) for update
-       ) as finished)
+           select from {schema}.finished_job where id = any(array(select id from needed))
+           order by id for update
+       ) as finished),
+       (select count(*) from (
+           select from {schema}.queue where paused and name in (select queue from unstarted)
+           for share
+       ) as paused)
 
 -- name: cancel_jobs
 select * from {schema}.cancel_jobs(%s::bigint[], %s::{schema}.state[], %s)

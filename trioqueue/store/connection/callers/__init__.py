@@ -14,6 +14,8 @@ from trioqueue.store.connection.sessions import AsyncSession, BlockingSession, S
 
 @attrs.frozen
 class _Adapter:
+    """How to make a session of one class of `conn`, and the loop that it needs."""
+
     name: str
     loop: Loop
     make: Callable[[Any], Session]

@@ -14,6 +14,8 @@ from trioqueue.store.connection.sessions import Params, Rows
 
 
 class _Session(SavepointSession):
+    """A session over any of SQLAlchemy's connections and sessions."""
+
     def __init__(self, call: Callable[..., Awaitable[Any]]) -> None:
         """`call(function, *args)` gives `function` a blocking SQLAlchemy connection first."""
         self._call = call

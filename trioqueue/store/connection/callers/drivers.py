@@ -26,6 +26,8 @@ def _rows(cursor: Any) -> Rows:
 
 
 class Psycopg2Session(SavepointSession):
+    """A session over a psycopg2 connection."""
+
     def __init__(self, connection: Any) -> None:
         self._connection = connection
 
@@ -41,6 +43,8 @@ class Psycopg2Session(SavepointSession):
 
 
 class AsyncpgSession(SavepointSession):
+    """A session over an asyncpg connection, or a pool's proxy for one."""
+
     def __init__(self, connection: Any) -> None:
         self._connection = connection
 
@@ -55,6 +59,8 @@ class AsyncpgSession(SavepointSession):
 
 
 class DjangoSession:
+    """A session over Django's connection, whose savepoints are Django's own `atomic()`."""
+
     def __init__(self, connection: Any) -> None:
         check_is_postgresql(connection.vendor)
         self._connection = connection
