@@ -17,6 +17,8 @@ _TARGET = "trioqueue.integrations.django.project:app"
 
 
 class Command(BaseCommand):
+    """`manage.py trioqueue`: the command line, on the project's app."""
+
     help = f"Runs a trioqueue command on the project's app: {', '.join(sorted(cli.COMMANDS))}."
 
     def add_arguments(self, parser: CommandParser) -> None:
