@@ -1,6 +1,7 @@
 """A job as it is stored, for those who inspect it."""
 
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import attrs
@@ -73,6 +74,10 @@ class RecordWithoutResult(JobRecord):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, JobRecord) and fields_of_record(self) == fields_of_record(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # For pickle and copy, which would otherwise read `result`.
+        return partial(RecordWithoutResult, **fields_of_record(self)), ()
 
 
 def fields_of_record(job: JobRecord) -> dict[str, Any]:

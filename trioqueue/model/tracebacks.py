@@ -54,6 +54,8 @@ def free_frames(error: BaseException) -> None:
                 if sys.version_info >= (3, 13) or gc.is_tracked(frame):
                     with suppress(RuntimeError):  # it has not finished
                         frame.clear()
+                        # Before 3.13, reading this left a copy, which only another read empties.
+                        _ = frame.f_locals
 
 
 def _name_only(error: BaseException | None) -> str:

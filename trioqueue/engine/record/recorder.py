@@ -171,7 +171,7 @@ class Recorder:
             self._progress.set()
 
     async def _linger(self) -> None:
-        """A statement and a commit cost far more than a job, so results that can wait share them."""
+        """Let results that can wait share a commit, which costs far more than a job."""
         until = monotonic() + _LINGER
         while not self._is_urgent and monotonic() < until:
             await self._wakeup.wait(until=until)

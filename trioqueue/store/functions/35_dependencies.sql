@@ -1,7 +1,9 @@
--- Parents are never locked. Saving a result resolves its dependants, and a sweep finds the rest:
--- those that committed late, whose parent is unknown, or that were locked at the time.
+-- A row of `dependency` is an edge from a job (the dependant) to one in its `after=` (the parent).
+-- Parents are never locked. Saving a parent's outcome resolves its edges, and a periodic sweep finds
+-- the rest: edges that committed later, whose parent is unknown, or whose dependant was locked.
 
--- Lets go those of these pending jobs, which the caller has locked, that wait for nothing more.
+-- Makes pending jobs available or scheduled if none of their edges still waits. The caller has
+-- locked them.
 create function {schema}.release_dependants(p_ids bigint[]) returns void
 language plpgsql {fixed_plans} as $$
 declare
@@ -19,12 +21,14 @@ begin
     perform {schema}.announce(queue) from unnest(v_queues) as queue;
 end $$;
 
+-- For cancelled jobs. Their edges are kept, so that a retry can wait for the same parents.
 create function {schema}.stop_waiting(p_ids bigint[]) returns void
 language sql {fixed_plans} as $$
     update {schema}.dependency set state = 'dropped' where job_id = any(p_ids) and state = 'waiting'
 $$;
 
--- Acts on those of these jobs that have ended. Returns the dependants that it cancelled.
+-- For each parent that is finished or gone, releases its dependants if it completed, and otherwise
+-- cancels them and theirs. Returns the cancelled ones. After 0.25 s it leaves the rest to the sweep.
 create function {schema}.resolve(p_parents bigint[]) returns setof bigint
 language plpgsql {fixed_plans} as $$
 declare
@@ -33,7 +37,7 @@ declare
     v_found integer;
     v_met tid[];
     v_dependants bigint[];
-    v_doomed tid[];
+    v_to_cancel tid[];
     v_reasons jsonb;
     v_cancelled bigint[];
 begin
@@ -41,7 +45,8 @@ begin
     then
         return;
     end if;
-    -- One at a time, or two parents that end together would each leave it to the other.
+    -- Without this lock, two parents that end together would each see the other's edge still
+    -- waiting, and neither would release their dependant.
     perform pg_advisory_xact_lock({schema}.lock_key('resolve'));
 
     while p_parents <> '{}' and clock_timestamp() < v_stop_at loop
@@ -51,7 +56,7 @@ begin
                    'cause', 'cancelled', 'state', 'cancelled',
                    'error', format('its dependency, job %s, is %s', abs(parent_id), outcome)
                )) filter (where outcome <> 'completed')
-        into v_found, v_met, v_dependants, v_doomed, v_reasons
+        into v_found, v_met, v_dependants, v_to_cancel, v_reasons
         from (
             select edge.ctid as edge, job_id, parent_id, dependant.ctid as address, coalesce(
                 (select state::text from {schema}.finished_job where id = parent_id), 'unknown'
@@ -65,13 +70,13 @@ begin
             ) as dependant
             where state = 'waiting' and parent_id = any(p_parents)
             limit v_most
-        ) as ripe;
+        ) as resolvable;
         exit when v_found = 0;
 
         update {schema}.dependency set state = 'met' where ctid = any(v_met);
         v_cancelled := '{}';
-        if v_doomed is not null then
-            v_cancelled := array(select id from {schema}.apply_outcomes(v_doomed, v_reasons, null));
+        if v_to_cancel is not null then
+            v_cancelled := array(select id from {schema}.apply_outcomes(v_to_cancel, v_reasons, null));
             perform {schema}.stop_waiting(v_cancelled);
             return query select unnest(v_cancelled);
         end if;
@@ -80,7 +85,8 @@ begin
     end loop;
 end $$;
 
--- Looks at the next waiting dependencies after `p_after`. `next` is null at the end.
+-- Resolves one batch of waiting edges, whose parents' ids are above `p_after`. `next` is the
+-- `p_after` of the next batch, or null after the last.
 create function {schema}.sweep_dependencies(
     p_after bigint, out next bigint, out found_some boolean, out cancelled bigint[]
 )

@@ -1,7 +1,7 @@
--- What can be told from which processes run side by side: which version of a kind's class is the
--- newer, and whether a schedule was switched off.
+-- What workers declare, and what their comings and goings imply: which version of a kind's class is
+-- the newest, and whether a deploy has removed a schedule.
 
--- What tells a worker's service from others on the schema: the names of its kinds and schedules.
+-- Several services may share a schema. Workers are of the same one if these arrays overlap.
 create function {schema}.service_of(handles jsonb, schedules jsonb) returns text[]
 language sql immutable
 return array(
@@ -10,10 +10,12 @@ return array(
     select 'schedule ' || name from jsonb_object_keys(schedules) as name
 );
 
--- After a worker has joined or left. Locked rows are being changed by another such call.
+-- Called after a worker has joined or left. It skips the rows that a concurrent call has locked.
 create function {schema}.note_fleet_change() returns void
 language plpgsql as $$
 begin
+    -- A schedule is off once nobody declares it while its service runs. A worker that has dropped
+    -- it only to shut down is no sign of that.
     update {schema}.schedule set switched_off = true
     where name in (
         select name from {schema}.schedule
@@ -22,11 +24,13 @@ begin
           and exists (
               select from {schema}.live_worker
               where {schema}.service_of(handles, schedules) && service
+                and not coalesce(resigned_schedules ? schedule.name, false)
           )
         for update skip locked
     );
 
-    -- A version that was replaced, and now runs alone again, is the newest: its fields were removed.
+    -- A version is `replaced` once a newer one runs without it. If it later runs without any newer
+    -- one, a deploy has gone back to it, so it becomes the newest.
     with running as (select distinct unnest(shapes) as version from {schema}.worker where not lost),
     changed as (
         select kind, version from {schema}.kind_shape as shape,
@@ -42,6 +46,7 @@ begin
     where (kind, version) in (select * from changed);
 end $$;
 
+-- Records the versions of a starting worker's classes.
 create function {schema}.declare_shapes(p_shapes jsonb) returns void
 language sql as $$
     insert into {schema}.kind_shape (kind, version, names)

@@ -1,7 +1,8 @@
--- Each schedule has its own leader, among the live workers that declare it as it is stored.
+-- Each schedule has its own leader, among the live workers that declare it with the stored spec.
 -- Leadership only saves work: what prevents a second job for a tick is `advance_schedule`.
 
--- The latest declaration wins. A tick that is already due is kept, unless it was switched off.
+-- The latest declaration wins. A tick that is already due is kept, unless the schedule was switched
+-- off. `p_worker` is null for a worker of 0.1.0.
 create function {schema}.declare_schedule(
     p_worker bigint, p_name text, p_spec text, p_next_at timestamptz
 ) returns void
@@ -11,17 +12,19 @@ language sql as $$
         select {schema}.service_of(handles, schedules) from {schema}.worker where id = p_worker
     ))
     on conflict (name) do update
-    set spec = p_spec, service = excluded.service, switched_off = false,
+    set spec = p_spec, service = coalesce(excluded.service, old.service), switched_off = false,
         leader = case when old.spec = p_spec then old.leader end,
         next_at = case when old.switched_off then p_next_at
                        when old.spec = p_spec or old.next_at <= statement_timestamp()
                        then old.next_at
                        else p_next_at end
-    where (old.spec, old.service, old.switched_off) is distinct from (p_spec, excluded.service, false);
+    where (old.spec, old.service, old.switched_off)
+          is distinct from (p_spec, coalesce(excluded.service, old.service), false);
 $$;
 
--- Takes the lead of those that have no leader, or a late one. Describes all that this worker
--- declares: `abandoned` ones must be declared again, and ticks before `up_since` were missed.
+-- Gives a row for each schedule that this worker declares, having made it the leader of those whose
+-- leader is dead or 2 s late. An `abandoned` schedule is off, or no live worker has its stored spec,
+-- so it must be declared again. Ticks before `up_since` fell while no worker could fire them.
 create function {schema}.survey_schedules(p_worker bigint) returns table (
     name text, leads boolean, next_at timestamptz, abandoned boolean, up_since timestamptz,
     now timestamptz
@@ -56,7 +59,8 @@ begin
     left join {schema}.schedule on schedule.name = mine.name collate "C";
 end $$;
 
--- In the transaction that inserts the tick's job. False if another process has got there first.
+-- Moves a schedule past a tick, in the transaction that inserts the tick's job. False if another
+-- process has got there first.
 create function {schema}.advance_schedule(
     p_name text, p_spec text, p_from timestamptz, p_tick timestamptz, p_to timestamptz
 ) returns boolean
@@ -70,9 +74,11 @@ begin
     return found;
 end $$;
 
+-- For a worker that is shutting down: others take over its schedules at once.
 create function {schema}.resign(p_worker bigint) returns void
 language sql as $$
-    update {schema}.worker set schedules = '{}' where id = p_worker;
+    update {schema}.worker set schedules = '{}', resigned_schedules = schedules
+    where id = p_worker and schedules <> '{}';
     update {schema}.schedule set leader = null
     where name in (select name from {schema}.schedule where leader = p_worker for update skip locked);
     select pg_notify('{channel}', 'resigned');

@@ -1,6 +1,7 @@
--- Changes by hand. Each takes only those of `p_ids` that are shown in one of `p_states`, and waits
--- a bounded time for a job that an open transaction holds.
+-- Operators' actions. Cancel, retry and delete take only those of `p_ids` whose state, as the API
+-- shows it, is in `p_states`. They wait up to 10 s for a job that another transaction has locked.
 
+-- Tells the workers that are running these jobs to cancel their handlers.
 create function {schema}.stop_handlers(p_ids bigint[]) returns void
 language sql {fixed_plans} as $$
     select pg_notify('{channel}', 'cancel ' || worker_id || ' ' || {schema}.token(claim, id))
@@ -26,8 +27,9 @@ language sql {fixed_plans} as $$
 $$;
 
 -- A waiting job ends at once. A running one ends when its worker has stopped the handler.
--- `ended` takes in dependants. In a caller's transaction, which may stay open for long, those are
--- left to the sweep and the hooks to a worker, so nothing has `ended` yet.
+-- `ended` is the jobs whose hooks the caller must run, cancelled dependants included. It is empty in
+-- a user's transaction, which may stay open for long or roll back: once that commits, the sweep
+-- cancels the dependants, and a worker runs the hooks.
 create function {schema}.cancel_jobs(
     p_ids bigint[], p_states {schema}.state[], p_in_transaction boolean,
     out changed bigint[], out ended bigint[]
@@ -56,8 +58,8 @@ begin
     end if;
 end $$;
 
--- Has these jobs, which the caller has locked, wait for each dependency that is unfinished again
--- or did not complete. One that completed and is gone is missed only if its result is asked for.
+-- Makes jobs pending again if a parent has been retried, or never completed. The caller has locked
+-- them. A parent that completed and was then deleted is ignored: `job.dependencies()` reports it.
 create function {schema}.wait_again(p_ids bigint[]) returns void
 language sql {fixed_plans} as $$
     with edges as (
@@ -117,7 +119,7 @@ begin
     return coalesce(v_waiting || v_finished, '{}');
 end $$;
 
--- What belongs to jobs that are gone.
+-- Deletes what other tables hold for jobs that have been deleted or pruned.
 create function {schema}.forget(p_ids bigint[]) returns void
 language sql {fixed_plans} as $$
     delete from {schema}.large_args where job_id = any(p_ids);
@@ -167,7 +169,8 @@ language sql as $$
     select exists (select from gone)
 $$;
 
--- Those that are finished or gone. Also asks to be told, for a while, of jobs that finish.
+-- For `app.jobs.wait`: those of `p_ids` that are finished or gone. It also has workers notify
+-- whenever jobs finish, for at least the next `p_seconds`.
 create function {schema}.ended_among(p_ids bigint[], p_seconds integer) returns setof bigint
 language sql {fixed_plans} as $$
     select setval('{schema}.awaited_until', date_part('epoch', now())::bigint + p_seconds + 10)

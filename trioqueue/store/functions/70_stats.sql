@@ -1,6 +1,6 @@
 -- Statistics whose cost does not grow with the number of jobs.
 
--- Steps through each index from one queue to the next.
+-- Every queue that has jobs, stored settings or a worker, at the cost of a few index look-ups each.
 create function {schema}.queue_names() returns setof text
 language sql stable {fixed_plans} as $$
     with recursive ready (name) as (
@@ -46,8 +46,8 @@ language sql stable as $$
     ) as due
 $$;
 
--- Due jobs by kind, and by whether a live worker would take them. `unfit` ones have a worker for
--- their kind, but are from newer code.
+-- Due jobs by kind, and by whether a live worker would take them. `unfit` means that live workers
+-- handle the kind, but each has found those jobs' args to be from newer code.
 create function {schema}.due_by_kind(p_queue text, p_most integer)
 returns table (kind text, jobs bigint, oldest timestamptz, handled boolean, unfit boolean)
 language sql stable {fixed_plans} as $$
@@ -87,7 +87,8 @@ language sql stable {fixed_plans} as $$
     from unnest('{completed,cancelled,discarded}'::{schema}.state[]) as stored
 $$;
 
--- Counts scaled up from about 400 pages of each table: the same ones, so that they hold still.
+-- Estimates counts from about 400 pages of each table. The seed is fixed, so that the estimate
+-- changes only when the jobs do.
 create function {schema}.sample_states()
 returns table (queue text, state {schema}.state, jobs float8)
 language plpgsql stable set jit = off as $$
@@ -106,13 +107,14 @@ begin
     group by 1, 2;
 end $$;
 
--- Keeps 128 periods of each length.
+-- Adds a worker's counts to the current period of 5 s, 1 min and 15 min. Each length has a ring of
+-- 128 slots, and a slot that still holds an earlier period is overwritten.
 create function {schema}.record_activity(p_queues jsonb) returns void
 language sql as $$
     insert into {schema}.activity as old
     select seconds, period % 128, queue, period, completed, failed, longest_wait
     from jsonb_to_recordset(p_queues)
-             as tally (queue text, completed bigint, failed bigint, longest_wait float8),
+             as report (queue text, completed bigint, failed bigint, longest_wait float8),
          unnest('{5,60,900}'::integer[]) as seconds,
          lateral (select floor(date_part('epoch', now()) / seconds)::bigint) as this (period)
     order by 1, 2, 3

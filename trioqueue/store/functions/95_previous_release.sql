@@ -1,5 +1,6 @@
--- Where an upgraded database still has the functions of 0.1.0, some are pointed at the new ones,
--- so that old processes keep the columns that they know nothing of. A quoted name gets no suffix.
+-- An upgraded database still has the functions of 0.1.0. Some are replaced by calls to the new ones,
+-- so that old processes maintain the columns that were added since. A quoted name is the old
+-- function; an unquoted one gets this release's hash suffix.
 
 do $step$
 begin
@@ -20,4 +21,15 @@ begin
 
     create or replace function {schema}."set_aside"(p_id bigint, p_args text) returns text
     language plpgsql as $$ begin return {schema}.set_aside(p_id, p_args); end $$;
+
+    create or replace function {schema}."declare_schedule"(
+        p_name text, p_spec text, p_next_at timestamptz
+    ) returns void
+    language plpgsql as $$
+    begin
+        perform {schema}.declare_schedule(null, p_name, p_spec, p_next_at);
+    end $$;
+
+    create or replace function {schema}."resign"(p_worker bigint) returns void
+    language plpgsql as $$ begin perform {schema}.resign(p_worker); end $$;
 end $step$;

@@ -13,7 +13,9 @@ alter table {schema}.worker
     -- Shared by the workers that can take exactly the same jobs.
     add column peer_group text,
     -- The least loaded of a group listens for new jobs on behalf of the rest.
-    add column load integer not null default 0;
+    add column load integer not null default 0,
+    -- What `schedules` held before it began to shut down.
+    add column resigned_schedules jsonb;
 
 alter table {schema}.job
     -- The `kind_shape` version of the producer's class. Null if it had none; 0 for a job from 0.1.0.
