@@ -4,10 +4,15 @@ Each new feature adds a test here: it holds beside an old process, or is refused
 `start_new(declare=function)` gives a new process handlers that the release could not declare.
 """
 
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import pytest
 import trio
-from any_release import UNIQUE_KINDS, Note, Task
+from any_release import UNIQUE_KINDS, Note, Task, UntilFinished
+from changed_classes import Meeting, Wide, handle_meetings, handle_narrow
 
+from support.apps import until
 from support.processes import wait_until
 
 # Only a notification gets a job started in a test's time.
@@ -125,3 +130,76 @@ def test_a_schedule_passes_to_the_other_release_and_no_tick_is_doubled(starters,
     tick_on()
     every = ticks()
     assert len(every) == len(set(every))
+
+
+def test_a_job_that_old_processes_end_and_retry_keeps_its_unique_key(upgraded):
+    old, new = upgraded.start_old(), upgraded.start_new(works=False)
+    args = UntilFinished(act="fail")
+    ids = [new.call("app.jobs.wait", new.insert(args, max_attempts=1))["id"] for _ in range(2)]
+    old.call("app.queues.pause", "default")
+    old.call("app.jobs.retry_many", state="discarded")
+    assert [new.call("app.jobs.get", id)["state"] for id in ids] == ["available", "discarded"]
+    assert new.insert(args) == old.insert(args) == ids[0]
+
+    old.call("app.jobs.cancel", ids[0])
+    new.call("app.jobs.retry", ids[1])
+    assert new.insert(args) == old.insert(args) == ids[1]
+
+
+def test_a_job_that_old_processes_end_and_retry_keeps_its_hints(upgraded):
+    old, producer = upgraded.start_old(declare=handle_meetings), upgraded.start_new(works=False)
+    id = producer.insert(Meeting(datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Paris"))))
+    old.finish(id)
+    old.call("app.queues.pause", "default")
+    old.call("app.jobs.retry", id)
+    old.stop()
+    producer.call("app.queues.resume", "default")
+    assert upgraded.start_new(declare=handle_meetings).finish(id)["result"] == "Europe/Paris"
+
+
+def test_an_old_producers_job_runs_without_a_field_that_was_removed(deployment, app):
+    old = deployment.start_old(works=False)
+    before = old.insert(Wide(1, "x"))
+    assert trio.run(app.migrate)
+    new = deployment.start_new(declare=handle_narrow)
+    after = old.insert(Wide(2, "x"))
+    assert [new.finish(id)["result"] for id in (before, after)] == [1, 2]
+
+
+def test_an_old_workers_queue_is_not_pruned_by_the_retention_of_a_new_process(upgraded, make_app):
+    old = upgraded.start_old()
+    ids = [old.finish(old.insert(Task()))["id"], old.insert(Task(), delay=3600)]
+    old.call("app.jobs.cancel", ids[1])
+    other_service = make_app(keep_completed=0.1, keep_cancelled=0.1)
+
+    async def left_after_pruning():
+        async with other_service.running(signals=False):
+            marker = await other_service.insert(Task(), queue="unworked")
+            await other_service.jobs.cancel(marker.id)
+
+            async def is_pruned():
+                return not await other_service.jobs.count(queue="unworked")
+
+            await until(is_pruned)
+            return await other_service.jobs.ids()
+
+    assert trio.run(left_after_pruning) == ids
+    old.stop()  # as in a restart
+    assert trio.run(left_after_pruning) == ids
+
+
+def test_a_schedule_that_a_rollback_restores_waits_for_its_next_tick(upgraded, app):
+    @app.handler(Task)
+    async def work(job):
+        pass
+
+    async def run_without_the_schedule():
+        async with app.running(signals=False):
+            pass
+
+    upgraded.start_new().stop()
+    trio.run(run_without_the_schedule)
+    upgraded.sql("update {schema}.schedule set next_at = '2024-02-29 02:30 Europe/Paris'")
+    old = upgraded.start_old()
+    wait_until(lambda: upgraded.sql("select 1 from {schema}.schedule where next_at > now()"))
+    assert old.call("app.jobs.count") == 0
