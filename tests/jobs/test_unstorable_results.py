@@ -126,7 +126,7 @@ async def test_the_command_line_shows_it(without_result, database_url, schema, r
 
 
 async def test_the_dashboard_shows_it(app, without_result):
-    transport = httpx.ASGITransport(Dashboard(app))
+    transport = httpx.ASGITransport(Dashboard(app, authorize=lambda request: True))
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
         page = await client.get(f"/jobs/{without_result.id}")
     assert "did its work, but has no result" in page.raise_for_status().text
