@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trioqueue.model.queues import QueueStats
-from trioqueue.model.records import JobRecord
+from trioqueue.model.records import JobRecord, fields_of_record
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
@@ -78,6 +78,20 @@ def limits(queue: QueueStats) -> list[str]:
 def last_change(job: JobRecord) -> datetime:
     """When it finished, started, or is or was due."""
     return job.finished_at or (job.state == "running" and job.started_at) or job.run_at
+
+
+def problem(job: JobRecord) -> str | None:
+    """Its last error, or if it has completed, why it has no result."""
+    if job.state == "completed":
+        return job.result_error
+    return job.errors[-1].error if job.errors else None
+
+
+def values(job: JobRecord) -> dict[str, Any]:
+    """Its JSON fields by heading, but for those that are empty."""
+    result = fields_of_record(job)["result"]
+    found = {"Args": job.args, "Result": result, "Metadata": job.metadata or None}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def facts(job: JobRecord) -> dict[str, str]:

@@ -40,6 +40,7 @@ def test_a_failed_job_is_found_read_retried_and_seen_to_complete(scene, page):
     # Paused, so that only the page's own refresh can show the end.
     scene.app.sync.queues.pause("files")
     scene.is_mended = True
+    page.get_by_role("link", name="Retry…").click()
     page.get_by_role("button", name="Retry").click()
     expect(page.locator("h1 .badge")).to_have_text("available")
     scene.app.sync.queues.resume("files")
@@ -70,7 +71,9 @@ def test_queues_dead_letters_and_bulk_changes(scene, page):
     scene.is_mended = True
     page.goto("/topics")
     page.get_by_role("link", name="Dead letters of reader@notes").click()
-    page.get_by_role("button", name="Replay all").click()
+    page.get_by_role("link", name="Replay all").click()
+    expect(page.locator("h1")).to_have_text("Replay 1 dead letter?")
+    page.get_by_role("button", name="Replay").click()
     expect(page.get_by_text("No dead letters")).to_be_visible()
     assert jobs.wait(scene.letter.id, 30).state == "completed"
 
@@ -92,3 +95,59 @@ def test_the_keyboard_alone_reaches_a_job_and_no_page_is_wider_than_a_phone(scen
     for path in page.url, "/", "/jobs", "/queues", "/topics", "/schedules", "/workers":
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def double_click_across_a_reload(page, button):
+    """The second click comes once the next page is there, and takes clicks."""
+    button.hover()
+    with page.expect_navigation():
+        page.mouse.down()
+        page.mouse.up()
+    page.evaluate("Promise.all(document.getAnimations().map((each) => each.finished))")
+    # Runs after the page's own listener, and sees whether the browser will act on the click.
+    page.evaluate(
+        """addEventListener("click", (event) => {
+            window.second = [event.target.textContent, event.defaultPrevented]
+        })"""
+    )
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    return page.evaluate("window.second")
+
+
+def test_the_second_click_of_a_double_click_does_nothing_on_the_next_page(scene, page):
+    sync = scene.app.sync
+    job = sync.insert(Work(), delay=30 * 86400)
+    page.goto(f"/jobs/{job.id}")
+    cancel = page.get_by_role("button", name="Cancel")
+    assert double_click_across_a_reload(page, cancel) == ["Retry…", True]
+    assert sync.jobs.get(job.id).state == "cancelled"
+
+    page.goto("/queues")
+    pause = page.get_by_role("button", name="Pause files")
+    assert double_click_across_a_reload(page, pause) == ["Resume", True]
+    assert sync.queues.stats()["files"].paused
+    page.get_by_role("button", name="Resume files").click()
+    expect(pause).to_be_visible()
+
+
+def test_a_quick_double_click_sends_one_request(scene, page):
+    job, posts = scene.app.sync.insert(Work(), delay=30 * 86400), []
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url))
+    page.goto(f"/jobs/{job.id}")
+    page.get_by_role("button", name="Cancel").dblclick()
+    expect(page.locator("h1 .badge")).to_have_text("cancelled")
+    assert len(posts) == 1
+
+
+def test_without_its_script_a_new_page_still_ignores_the_pointer_at_first(scene, page):
+    page.route("**/live.js", lambda route: route.fulfill(content_type="text/javascript"))
+    # Time stands still for animations, so the page stays new on however slow a machine.
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Animation.setPlaybackRate", {"playbackRate": 0})
+    page.goto("/queues")
+    pause = page.get_by_role("button", name="Pause files")
+    expect(pause).to_have_css("pointer-events", "none")
+    devtools.send("Animation.setPlaybackRate", {"playbackRate": 1})
+    pause.click()
+    expect(page.get_by_role("button", name="Resume files")).to_be_visible()

@@ -149,7 +149,7 @@ def test_queues_are_listed_paused_and_resumed(cli, scene):
     assert cli("queues", "pause", "files").out == "Queue files is paused."
     listed = cli("queues").out
     assert re.search(r"files +0 +0 +0 +0 +1 +0 ", listed)
-    assert listed.endswith("files: paused\norphans: nobody handles work")
+    assert listed.endswith("files: paused\norphans: no live worker can run its due work jobs")
     assert cli("queues", "resume", "files").code == 0
     assert not any(queue["paused"] for queue in cli("queues", "list", "--json").json)
 

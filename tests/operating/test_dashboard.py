@@ -46,7 +46,7 @@ def test_only_the_token_lets_a_request_in(app, visit):
     client.cookies.clear()
     for path in *PAGES, "/static/style.css", "/?token=", "/?token=%C3%A9", f"/?token={token[:-1]}":
         assert client.get(path).status_code == 403
-    delete = f"/jobs/change?action=delete&id={job.id}"
+    delete = f"/jobs/change?action=delete&id={job.id}&state=available"
     assert client.post(delete, headers=OWN_PAGE).status_code == 403
     assert client.get("/", headers={"authorization": f"Bearer {token}"}).status_code == 200
     assert app.sync.jobs.count() == 1
@@ -54,7 +54,7 @@ def test_only_the_token_lets_a_request_in(app, visit):
 
 def test_other_sites_cannot_act_or_frame_it(app, visit):
     job = app.sync.insert(Work())
-    client, delete = visit(), f"/jobs/change?action=delete&id={job.id}"
+    client, delete = visit(), f"/jobs/change?action=delete&id={job.id}&state=available"
     for headers in [
         {},
         {"sec-fetch-site": "cross-site"},

@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import trioqueue
 from support.apps import Work, at_once, finish, finish_all, kind, until
+from support.crashing import crash_in_a_job
 from support.plugins import handle
 from trioqueue.integrations.otel import OpenTelemetry
 
@@ -181,3 +182,23 @@ async def test_without_an_sdk_it_stores_nothing_and_breaks_nothing(make_app):
     async with app.running(signals=False):
         job = await finish(app, Work())
     assert (job.state, job.metadata, app.shutdown.result.code) == ("completed", {}, 0)
+
+
+async def test_a_duplicate_does_not_count_as_sent(make_app, telemetry):
+    Once = kind(unique=trioqueue.Unique())
+    async with make_app(plugins=[telemetry.plugin()]).connect() as app:
+        await app.insert_many([Once(1), Once(1), Once(2)])
+        await app.insert(Once(2))
+    assert [point.value for point in telemetry.points("messaging.client.sent.messages")] == [2]
+
+
+async def test_a_job_rescued_from_a_dead_process_counts_as_a_crash(
+    make_app, telemetry, tmp_path, database_url, schema
+):
+    await trio.to_thread.run_sync(crash_in_a_job, tmp_path, database_url, schema)
+    app = make_app(plugins=[telemetry.plugin()], lease=1)
+    handle(app, Work)
+    async with app.running(signals=False):
+        await finish_all(app, await app.jobs.list())
+    [point] = telemetry.points("trioqueue.job.crashes")
+    assert (point.value, point.attributes["messaging.destination.name"]) == (1, "default")

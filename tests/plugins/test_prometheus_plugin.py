@@ -5,6 +5,7 @@ import trio
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.apps import at_once, finish, kind, until
+from support.crashing import crash_in_a_job
 from support.plugins import handle
 from support.processes import python, wait_until
 from trioqueue.integrations.prometheus import Prometheus
@@ -119,3 +120,21 @@ def test_processes_that_share_a_port_label_their_own_metrics(tmp_path, database_
         [(_, pid, queue)] = wait_until(fetches)
         assert (psutil.Process(int(pid)).ppid(), queue) == (service.pid, "mail")
         assert service.stop() == 0
+
+
+async def test_a_job_rescued_from_a_dead_process_counts_as_a_crash(
+    make_app, tmp_path, database_url, schema
+):
+    await trio.to_thread.run_sync(crash_in_a_job, tmp_path, database_url, schema)
+    metrics, Mail = Prometheus(path=None), kind("mail", queue="mail")
+    app = make_app(plugins=[metrics], lease=1)
+    handle(app, Mail)
+
+    async def crashes():
+        found = parse((await metrics.render()).decode())
+        counts = {key[1]: n for key, n in found.items() if key[0] == "trioqueue_job_crashes_total"}
+        return counts.get("default") and counts
+
+    async with app.running(signals=False):
+        await finish(app, Mail())
+        assert await until(crashes) == {"default": 1, "mail": 0}

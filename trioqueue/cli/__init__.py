@@ -28,6 +28,8 @@ INTERRUPTED = 130
 
 
 class _LazyGroup(click.Group):
+    """Imports a command only when it is used, so that `--help` is quick."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(COMMANDS)
 

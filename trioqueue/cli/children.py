@@ -24,6 +24,8 @@ _REAP_TIMEOUT = 5.0
 
 
 class Child:
+    """A process that serves the app, as its parent sees it."""
+
     def __init__(self, process: trio.Process, channel: socket.socket) -> None:
         self.process = process
         self._channel = channel
@@ -74,6 +76,8 @@ async def open_child(
 
 
 class Parent:
+    """A child's link to its parent: it reports the start, and shuts down if the parent dies."""
+
     def __init__(self, descriptor: int) -> None:
         self._channel = socket.socket(fileno=descriptor)
         self._channel.set_inheritable(False)

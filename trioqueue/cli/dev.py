@@ -64,6 +64,8 @@ async def _serve(app: App, dashboard: DashboardServer, restarter: "_Restarter") 
 
 
 class _Restarter:
+    """Runs the app in a child process, and starts it again when a watched file changes."""
+
     def __init__(self, target: str, environment: dict[str, str], watched: list[Path]) -> None:
         with needs_extra("dev"):
             import watchfiles

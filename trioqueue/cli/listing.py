@@ -4,6 +4,8 @@ import click
 
 
 class ListingGroup(click.Group):
+    """A group that runs its `list` command when no other is named."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and (
             not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)

@@ -37,7 +37,10 @@ def table(queues: Sequence[QueueStats]) -> Group:
 
 def _notes(queue: QueueStats) -> Text:
     notes = [Text("paused", "yellow")] if queue.paused else []
-    notes += [Text(f"nobody handles {display.printable(kind)}", "red") for kind in queue.unhandled]
+    notes += [
+        Text(f"no live worker can run its due {display.printable(kind)} jobs", "red")
+        for kind in queue.unhandled
+    ]
     return Text(", ").join([*notes, *map(Text, display.limits(queue))])
 
 

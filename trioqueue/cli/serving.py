@@ -17,7 +17,10 @@ port_option = click.option(
 
 
 class DashboardServer:
-    """Makes this process forget the settings in its environment."""
+    """Serves the dashboard behind a new token.
+
+    Creating it makes this process forget the settings in its environment.
+    """
 
     def __init__(
         self, app: App, port: int, *, host: str = LOOPBACK, read_only: bool = False

@@ -22,7 +22,10 @@ _KILL_MARGIN = FORCED_EXIT_SECONDS + 1
 
 
 class Supervisor:
-    """Owns `listener`, so that connections wait in its queue while a child is replaced."""
+    """Keeps several processes of an app alive, and passes signals on to them.
+
+    It owns `listener`, so that connections wait in its queue while a child is replaced.
+    """
 
     def __init__(
         self, arguments: Sequence[str], settings: Settings, listener: socket.socket | None

@@ -7,11 +7,12 @@ import attrs
 import click
 from rich.table import Table
 
-from trioqueue import App, QueueStats, SubscriptionInfo, display
+from trioqueue import App, QueueStats, State, SubscriptionInfo, bulk, display
 from trioqueue.cli import output
 from trioqueue.cli.connecting import connected
 from trioqueue.cli.jobs.filters import JOB_ID
 from trioqueue.cli.listing import ListingGroup
+from trioqueue.model.messages import delivery_queue
 
 command = ListingGroup("topics", help="List subscriptions, and replay their dead letters.")
 
@@ -53,11 +54,15 @@ def _table(subscriptions: Sequence[dict[str, Any]]) -> Table:
 @connected
 async def replay(app: App, topic: str, subscription: str, ids: tuple[int, ...], yes: bool) -> None:
     """Deliver a subscription's dead letters again: all of them, or those with these ids."""
-    if not ids and (letters := await app.topics.dead_letters(topic, subscription, limit=1)):
-        count = await app.jobs.count(queue=letters[0].queue, state="discarded")
-        output.confirm(f"Replay {display.plural(count, 'dead letter')}?", yes)
-    count = await app.topics.replay(topic, subscription, ids or None)
-    click.echo(f"Replayed {display.plural(count, 'dead letter')}.")
+    if ids:
+        report = bulk.Report(await app.topics.replay(topic, subscription, ids))
+    else:
+        await app.topics.dead_letters(topic, subscription, limit=1)  # raises for a mistyped name
+        counted = await bulk.count(app, "replay", {"queue": delivery_queue(topic, subscription)})
+        if counted:
+            output.confirm(f"Replay {display.plural(bulk.total(counted), 'dead letter')}?", yes)
+        report = await bulk.replay(app, topic, subscription, counted)
+    click.echo(report.sentences("Replayed", "dead letter"))
 
 
 @command.command()
@@ -67,10 +72,22 @@ async def replay(app: App, topic: str, subscription: str, ids: tuple[int, ...], 
 @connected
 async def unsubscribe(app: App, topic: str, subscription: str, yes: bool) -> None:
     """Remove a subscription, with all that it has yet to receive."""
-    for known in await app.topics.subscriptions(topic):
-        if known.name == subscription:
-            count = await app.jobs.count(queue=known.queue)
-            count -= await app.jobs.count(queue=known.queue, state="completed")
-            output.confirm(f"Remove {known.queue}, and {display.plural(count, 'message')}?", yes)
-    count = await app.topics.unsubscribe(topic, subscription)
-    click.echo(f"Removed it, and {display.plural(count, 'undelivered message')}.")
+    queue, done, noun = (
+        delivery_queue(topic, subscription),
+        "Removed it, and",
+        "undelivered message",
+    )
+    if yes:  # no count is shown, and a busy topic would never be left empty by one
+        report = bulk.Report(await app.topics.unsubscribe(topic, subscription))
+        click.echo(report.sentences(done, noun))
+        return
+    undelivered: dict[str, Any] = {"queue": queue, "state": set(State) - {State.COMPLETED}}
+    if not (counted := await bulk.count(app, "delete", undelivered)):
+        await app.topics.dead_letters(topic, subscription, limit=1)  # raises for a mistyped name
+    output.confirm(f"Remove {queue}, and {display.plural(bulk.total(counted), 'message')}?", yes)
+    click.echo((await bulk.unsubscribe(app, queue, counted)).sentences(done, noun))
+    if kept := await app.jobs.count(**undelivered):
+        click.echo(
+            f"Kept {display.plural(kept, 'message')} that arrived or changed after the count. "
+            "Run this again to remove the rest."
+        )

@@ -1,45 +1,53 @@
-"""The changes. Each redirects to the page that shows its effect."""
+"""The changes. Each acts only on what was shown, and redirects to the page with its effect."""
 
 from starlette.requests import Request
 
-from trioqueue import App, InvalidJob
-from trioqueue.dashboard import params
-from trioqueue.dashboard.rendering import Redirect, View
+from trioqueue import App, InvalidJob, State, bulk
+from trioqueue.dashboard import confirmed, params
+from trioqueue.dashboard.rendering import Redirect, View, notice_query
+from trioqueue.dashboard.shown import Outdated, job_as_shown
 
 
 async def change_jobs(app: App, request: Request) -> Redirect:
-    action = params.action(request)
-    if (id := params.number(request, "id")) is not None:
-        await getattr(app.jobs, action)(id)
-        return (
-            Redirect("/jobs", {"done": action, "n": 1})
-            if action == "delete"
-            else Redirect(f"/jobs/{id}")
-        )
-    # The confirmation page sets it, so that no job is changed that was not there to be counted.
-    if (up_to := params.number(request, "up_to")) is None:
-        raise InvalidJob("the address lacks id= or up_to=")
-    filters = params.filters(request)
-    count = await getattr(app.jobs, f"{action}_many")(up_to=up_to, **filters)
-    return Redirect("/jobs", filters | {"done": action, "n": count})
+    if (action := params.action(request)) == "replay":
+        raise InvalidJob("only a subscription's dead letters are replayed; retry other jobs")
+    if (id := params.number(request, "id")) is None:
+        filters = params.filters(request)
+        report = await bulk.change(app, action, await confirmed.read(request))
+        return Redirect("/jobs", filters | notice_query(action, report))
+    await getattr(app.jobs, action)(id, state=params.required(request, "state"))
+    if action == "delete":
+        return Redirect("/jobs", notice_query(action, bulk.Report(changed=1)))
+    return Redirect(f"/jobs/{id}")
 
 
 async def pause(app: App, request: Request) -> Redirect:
-    await app.queues.pause(params.required(request, "queue"))
+    await app.queues.pause(await _queue_as_shown(app, request, paused=False))
     return Redirect("/queues")
 
 
 async def resume(app: App, request: Request) -> Redirect:
-    await app.queues.resume(params.required(request, "queue"))
+    await app.queues.resume(await _queue_as_shown(app, request, paused=True))
     return Redirect("/queues")
 
 
 async def replay(app: App, request: Request) -> Redirect:
-    topic, subscription = (params.required(request, name) for name in ("topic", "subscription"))
-    id = params.number(request, "id")
-    count = await app.topics.replay(topic, subscription, None if id is None else [id])
-    query = {"topic": topic, "subscription": subscription, "done": "replay", "n": count}
-    return Redirect("/dead-letters", query)
+    names = params.subscription(request)
+    if (id := params.number(request, "id")) is None:
+        counted = await confirmed.read(request)
+    else:
+        counted = {State.DISCARDED: [(await job_as_shown(app, id, State.DISCARDED)).id]}
+    report = await bulk.replay(app, names["topic"], names["subscription"], counted)
+    return Redirect("/dead-letters", names | notice_query("replay", report))
+
+
+async def _queue_as_shown(app: App, request: Request, *, paused: bool) -> str:
+    name = params.required(request, "queue")
+    queue = (await app.queues.stats()).get(name)
+    if (queue is not None and queue.paused) != paused:
+        now = "resumed" if paused else "paused"
+        raise Outdated(f"queue {name} has been {now} already, so it was left alone")
+    return name
 
 
 VIEWS: dict[str, View] = {

@@ -10,6 +10,8 @@ from trioqueue import Activity, display
 
 @attrs.frozen
 class Bar:
+    """One period of a chart."""
+
     # From 0 to 100.
     height: float
     label: str
@@ -17,6 +19,8 @@ class Bar:
 
 @attrs.frozen
 class Chart:
+    """One measure over time, with its captions already in words."""
+
     name: str
     title: str
     latest: str

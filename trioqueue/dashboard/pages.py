@@ -5,9 +5,12 @@ from typing import Any
 
 from starlette.requests import Request
 
-from trioqueue import App, JobRecord, QueueStats, State, bulk
-from trioqueue.dashboard import charts, params
+from trioqueue import App, InvalidJob, JobRecord, QueueStats, State, bulk
+from trioqueue.bridge.loops import in_thread
+from trioqueue.dashboard import charts, confirmed, params
 from trioqueue.dashboard.rendering import Page, Redirect, View
+from trioqueue.dashboard.shown import job_as_shown
+from trioqueue.model.messages import delivery_queue
 
 _PAGE_SIZE = 50
 _MOST_RELATED = 100
@@ -61,14 +64,44 @@ async def job(app: App, request: Request) -> Page:
 
 
 async def confirm(app: App, request: Request) -> Page:
-    action, filters = params.action(request), params.filters(request)
+    action = params.action(request)
+    query = filters = params.filters(request)
+    if action == "replay":
+        query = params.subscription(request)
+        topic, subscription = query.values()
+        await app.topics.dead_letters(topic, subscription, limit=1)  # raises for an unknown one
+        filters = {"queue": delivery_queue(topic, subscription), "state": State.DISCARDED}
+    values: dict[str, Any] = {
+        "action": action,
+        "query": query,
+        "job": None,
+        "counts": {},
+        "packed": None,
+    }
     if (id := params.number(request, "id")) is not None:
-        count, up_to = 1, (await app.jobs.get(id)).id
+        values["job"] = await job_as_shown(app, id, filters.get("state"))
     else:
-        count, selection = await bulk.selected(app, action, filters)
-        up_to = selection["up_to"]
-    values = {"action": action, "filters": filters, "id": id, "count": count, "up_to": up_to}
+        values |= await _count(app, action, filters)
     return Page("confirm", f"{action.capitalize()} jobs", values)
+
+
+async def _count(app: App, action: str, filters: dict[str, Any]) -> dict[str, Any]:
+    taken: dict[str, Any] = filters | {"state": bulk.states_taken(action, filters)}
+    _check_size(await app.jobs.count(**taken))  # before their ids fill this process's memory
+    counted = await bulk.count(app, action, filters)
+    _check_size(bulk.total(counted))
+    return {
+        "counts": {state: len(ids) for state, ids in counted.items()},
+        "packed": await in_thread(lambda: confirmed.pack(counted)),
+    }
+
+
+def _check_size(jobs: int) -> None:
+    if jobs > confirmed.MOST_JOBS:
+        raise InvalidJob(
+            f"{jobs:,} jobs match, and the dashboard changes at most {confirmed.MOST_JOBS:,} at "
+            "once; narrow the filter, or use the command line"
+        )
 
 
 async def topics(app: App, request: Request) -> Page:
@@ -81,7 +114,7 @@ async def topics(app: App, request: Request) -> Page:
 
 
 async def dead_letters(app: App, request: Request) -> Page:
-    names = {name: params.required(request, name) for name in ("topic", "subscription")}
+    names = params.subscription(request)
     after = params.number(request, "after")
     found = await app.topics.dead_letters(*names.values(), limit=_PAGE_SIZE + 1, after=after)
     return Page("dead_letters", "Dead letters", {"names": names} | _paged(found, after))

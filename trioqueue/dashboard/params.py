@@ -1,4 +1,4 @@
-"""Reads a request's query. Actions take theirs there too, so no body is ever parsed."""
+"""Reads a request's query. Actions take their parameters there too."""
 
 from typing import Any
 
@@ -32,7 +32,11 @@ def filters(request: Request) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value}
 
 
+def subscription(request: Request) -> dict[str, str]:
+    return {name: required(request, name) for name in ("topic", "subscription")}
+
+
 def action(request: Request) -> str:
-    if (name := required(request, "action")) not in ("retry", "cancel", "delete"):
-        raise InvalidJob("action must be retry, cancel or delete")
+    if (name := required(request, "action")) not in ("retry", "cancel", "delete", "replay"):
+        raise InvalidJob("action must be retry, cancel or delete, or replay for dead letters")
     return name

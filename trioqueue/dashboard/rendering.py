@@ -1,5 +1,6 @@
 """What a view answers, and the templates that show it. All values are escaped."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import attrs
 import jinja2
 from starlette.requests import Request
 
-from trioqueue import App, State, display
+from trioqueue import App, State, bulk, display
 
 # By the `done` that an action puts in the query; nothing else of the query is repeated.
 _NOTICES = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted", "replay": "Replayed"}
@@ -17,6 +18,8 @@ _NOTICES = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted", "rep
 
 @attrs.frozen
 class Page:
+    """A view's answer that is shown: a template, and the values for it."""
+
     template: str
     title: str
     values: Mapping[str, Any]
@@ -25,6 +28,8 @@ class Page:
 
 @attrs.frozen
 class Redirect:
+    """A view's answer that sends the browser to another of the dashboard's pages."""
+
     path: str
     query: Mapping[str, object] = attrs.Factory(dict)
 
@@ -47,11 +52,22 @@ def link(request: Request, path: str, /, **query: object) -> str:
     return quote(request.scope.get("root_path", "") + path) + (f"?{given}" if given else "")
 
 
+def notice_query(action: str, report: bulk.Report) -> dict[str, Any]:
+    """What makes the next page tell of `report`."""
+    left = {reason.name.lower(): count for reason, count in report.left.items() if count}
+    return {"done": action, "n": report.changed} | left
+
+
+def _notice(request: Request) -> str | None:
+    query = request.query_params
+    numbers = {name: int(n) for name, n in query.items() if n.isdecimal() and len(n) < 20}
+    if (done := _NOTICES.get(query.get("done", ""))) is None or "n" not in numbers:
+        return None
+    left = Counter({reason: numbers.get(reason.name.lower(), 0) for reason in bulk.Reason})
+    return bulk.Report(numbers["n"], left).sentences(done)
+
+
 def render(page: Page, request: Request, **common: object) -> str:
-    verb, count = _NOTICES.get(request.query_params.get("done", "")), request.query_params.get("n")
-    notice = None
-    if verb and count and count.isdecimal() and len(count) < 20:
-        notice = f"{verb} {display.plural(int(count), 'job')}."
     return _templates.get_template(f"{page.template}.html").render(
-        page.values, page=page, notice=notice, link=partial(link, request), **common
+        page.values, page=page, notice=_notice(request), link=partial(link, request), **common
     )

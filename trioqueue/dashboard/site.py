@@ -13,9 +13,10 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
-from trioqueue import App, ConfigurationError, InvalidJob, TrioqueueError
+from trioqueue import App, ConfigurationError, DuplicateJob, InvalidJob, JobChanged, TrioqueueError
 from trioqueue.dashboard import actions, pages
 from trioqueue.dashboard.rendering import Page, Redirect, View, link, render
+from trioqueue.dashboard.shown import Outdated
 
 _HEADERS = {
     "content-security-policy": (
@@ -88,7 +89,7 @@ class Dashboard:
             async with self._app.connect():
                 answer = await view(self._app, request)
         except (TrioqueueError, psycopg.Error) as error:
-            answer = _error_page(error)
+            answer = _error_page(error, request)
         if isinstance(answer, Redirect):
             return RedirectResponse(link(request, answer.path, **answer.query), 303)
         html = render(answer, request, schema=self._app.settings.schema, read_only=self._read_only)
@@ -103,10 +104,15 @@ def _is_same_origin(request: Request) -> bool:
     return "://" in origin and origin.partition("://")[2] == request.headers.get("host")
 
 
-def _error_page(error: Exception) -> Page:
+def _error_page(error: Exception, request: Request) -> Page:
     status, title = 503, "The database failed"
+    back = "All jobs", "/jobs"
     if isinstance(error, LookupError):
         status, title = 404, "Not found"
     elif isinstance(error, InvalidJob):
         status, title = 400, "That cannot be done"
-    return Page("error", title, {"message": str(error).partition("\n")[0]}, status)
+    elif isinstance(error, JobChanged | Outdated | DuplicateJob):
+        status, title = 409, "Nothing was changed"
+        id = request.query_params.get("id", "")
+        back = (f"See job {id}", f"/jobs/{id}") if id.isdecimal() else ("See the queues", "/queues")
+    return Page("error", title, {"message": str(error).partition("\n")[0], "back": back}, status)

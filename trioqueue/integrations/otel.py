@@ -31,6 +31,8 @@ Attributes = dict[str, str | int | bool]
 
 @attrs.frozen
 class _Operation:
+    """The name and attributes that the spans of one kind of work share."""
+
     span_name: str
     # Few enough in their values to label metrics with.
     attributes: Attributes
@@ -63,6 +65,9 @@ class OpenTelemetry(Plugin):
         self._consumed = meter.create_counter(
             "messaging.client.consumed.messages", "{message}", "Attempts started."
         )
+        self._crashes = meter.create_counter(
+            "trioqueue.job.crashes", "{job}", "Jobs rescued from a process that died."
+        )
         self._client_duration = _histogram(
             meter, "messaging.client.operation.duration", "How long inserts and fetches took."
         )
@@ -92,7 +97,8 @@ class OpenTelemetry(Plugin):
             if count > 1:
                 span.set_attribute("messaging.batch.message_count", count)
             self._client_duration.record(perf_counter() - began, attributes)
-            self._sent.add(count - sum(result.skipped for result in batch.results), attributes)
+            unsent = sum(result.skipped or result.duplicate for result in batch.results)
+            self._sent.add(count - unsent, attributes)
             context.detach(token)
             span.end()
 
@@ -119,6 +125,11 @@ class OpenTelemetry(Plugin):
         if metric.name == "fetch.duration":
             fetching = _operation("fetch", "receive", metric.queue)
             self._client_duration.record(metric.value, fetching.attributes)
+        elif metric.name == "job.crashes":
+            queue = metric.queue or ""
+            self._crashes.add(
+                metric.value, {"messaging.system": "trioqueue", "messaging.destination.name": queue}
+            )
 
     async def flush(self) -> None:
         async with trio.open_nursery() as nursery:

@@ -33,7 +33,10 @@ _OUTCOMES = [outcome for outcome in EventType if outcome is not _STARTED]
 
 
 class _Series:
-    """Plain numbers: the client's own metrics take a lock for each, which costs more than a job."""
+    """The counts and the histogram of one set of labels.
+
+    Plain numbers: the client's own metrics take a lock for each, which costs more than a job.
+    """
 
     __slots__ = ("buckets", "outcomes", "seconds")
 
@@ -64,6 +67,7 @@ class Prometheus(Plugin):
         self._max_series = check_int(max_series, "max_series", ConfigurationError)
         self._jobs: dict[tuple[str, str], _Series] = {}
         self._fetches: dict[tuple[str], _Series] = defaultdict(self._new_series)
+        self._crashes: dict[str, float] = {}
         self._running: list[App] = []
 
     @property
@@ -95,6 +99,12 @@ class Prometheus(Plugin):
             series = self._fetches[(metric.queue or "",)]
             series.buckets[bisect_left(self._bounds, metric.value)] += 1
             series.seconds += metric.value
+        elif metric.name == "job.crashes":
+            # A worker rescues the jobs of any queue, so these labels need a bound too.
+            queue = metric.queue or ""
+            if queue not in self._crashes and len(self._crashes) >= self._max_series:
+                queue = OTHER
+            self._crashes[queue] = self._crashes.get(queue, 0) + metric.value
 
     async def render(self) -> bytes:
         """Every metric, in Prometheus's text format."""
@@ -134,8 +144,17 @@ class Prometheus(Plugin):
         for labels, series in jobs.items():
             for outcome, count in series.outcomes.items():
                 counts.add_metric([*labels, outcome.value], count)
+        crashes = core.CounterMetricFamily(
+            "trioqueue_job_crashes", "Jobs rescued from a process that died.", labels=["queue"]
+        )
+        # From zero for the queues that are worked here, so that `increase()` sees the first crash.
+        for queue, rescued in (
+            {queue: 0 for (queue,) in list(self._fetches)} | self._crashes
+        ).items():
+            crashes.add_metric([queue], rescued)
         for family in [
             counts,
+            crashes,
             self._histogram("job", "How long attempts ran.", ["queue", "kind"], jobs),
             self._histogram("fetch", "How long fetches took.", ["queue"], dict(self._fetches)),
         ]:
@@ -169,6 +188,8 @@ class Prometheus(Plugin):
 
 
 class _Collected:
+    """Metrics that are already made, as the collector that the client's encoder takes."""
+
     def __init__(self, families: Sequence[core.Metric]) -> None:
         self._families = families
 
@@ -186,7 +207,7 @@ def _queue_families(stats: dict[str, QueueStats], most: int) -> list[core.Metric
 
     depth = gauge("jobs", "Jobs in the database.", "state")
     age = gauge("oldest_due_age_seconds", "How long the oldest due job has waited.")
-    unhandled = gauge("unhandled_jobs", "Due jobs that no live process can handle.")
+    unhandled = gauge("unhandled_jobs", "Due jobs that no live process can run.")
     paused = gauge("paused", "Whether the queue is paused.")
     for name, queues in groups.items():
         for state in State:

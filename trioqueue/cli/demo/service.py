@@ -18,18 +18,22 @@ app = trioqueue.App(shutdown_timeout=0.5)
 @trioqueue.job("checksum")
 @attrs.frozen
 class Checksum:
+    """A quick job, of which the backlog is made."""
+
     text: str
 
 
 @trioqueue.job("call_webhook", max_attempts=5, retry=lambda job: 0.3)
 @attrs.frozen
 class CallWebhook:
-    pass
+    """A job that fails at first, to show retries."""
 
 
 @trioqueue.job("build_report")
 @attrs.frozen
 class BuildReport:
+    """A long job, whose worker is stopped in the middle of it."""
+
     # Each worker that starts the job adds its process id to this file.
     logbook: str
 

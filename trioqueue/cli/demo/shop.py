@@ -23,6 +23,8 @@ app = trioqueue.App(
 @trioqueue.job("charge_card", queue="payments", max_attempts=3, key="order")
 @attrs.frozen
 class ChargeCard:
+    """The shop's job that takes an order's payment."""
+
     order: int
     cents: int
 
@@ -30,6 +32,8 @@ class ChargeCard:
 @trioqueue.job("send_receipt", queue="mail", tags=["customer"])
 @attrs.frozen
 class SendReceipt:
+    """The shop's job that mails a customer."""
+
     order: int
     to: str
 
@@ -37,11 +41,15 @@ class SendReceipt:
 @trioqueue.job("count_stock", queue="reports")
 @attrs.frozen
 class CountStock:
+    """The shop's job that makes a report."""
+
     shelves: int
 
 
 @attrs.frozen
 class OrderPlaced:
+    """The message that the shop publishes for each order."""
+
     order: int
     customer: int
 

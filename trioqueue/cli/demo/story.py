@@ -19,6 +19,8 @@ _POLL_SECONDS = 0.05
 
 
 class Story:
+    """Plays the demo's scenes on its workers, and checks how each one ends."""
+
     def __init__(self, console: Console, folder: Path, workers: list[Child]) -> None:
         self._console = console
         self._folder = folder

@@ -4,8 +4,7 @@ from typing import Any
 
 import click
 
-from trioqueue import App, display
-from trioqueue.bulk import selected
+from trioqueue import App, DuplicateJob, JobChanged, JobNotFound, State, bulk, display
 from trioqueue.cli import output
 from trioqueue.cli.connecting import connected
 from trioqueue.cli.jobs.filters import JOB_ID, filter_options, given
@@ -25,29 +24,43 @@ def _make(action: str, done: str, summary: str) -> click.Command:
         if bool(ids) == bool(filters or everything):
             raise click.UsageError("give either ids, or filters such as --state discarded.")
         if ids:
-            await _change_each(app, action, list(dict.fromkeys(ids)))
+            await _change_each(app, action, list(dict.fromkeys(ids)), yes)
             return
-        count, selection = await selected(app, action, filters)
-        if count:
-            question = f"{action.capitalize()} {display.plural(count, 'job')}"
-            if action == "retry" and "state" not in filters:
-                completed = await app.jobs.count(state="completed", **selection)
-                question += f", of which {completed:,} completed and would run again" * bool(
-                    completed
-                )
+        if counted := await bulk.count(app, action, filters):
+            question = f"{action.capitalize()} {display.plural(bulk.total(counted), 'job')}"
+            if action == "retry" and (completed := counted.get(State.COMPLETED)):
+                question += f", of which {len(completed):,} completed and would run again"
             output.confirm(f"{question}?", yes)
-            count = await getattr(app.jobs, f"{action}_many")(**selection)
-        click.echo(f"{done} {display.plural(count, 'job')}.")
+        click.echo((await bulk.change(app, action, counted)).sentences(done))
 
     return command
 
 
-async def _change_each(app: App, action: str, ids: list[int]) -> None:
+async def _change_each(app: App, action: str, ids: list[int], yes: bool) -> None:
+    jobs = [await app.jobs.get(id) for id in ids]  # a mistyped id changes nothing
+    expected: dict[int, set[State]] = {}
+    if action == "retry":
+        if completed := [job.id for job in jobs if job.state is State.COMPLETED]:
+            output.confirm(_rerun_question(completed), yes)
+        # A job that completes meanwhile was not asked about.
+        others = set(State) - {State.COMPLETED}
+        expected = {job.id: others if job.state in others else {job.state} for job in jobs}
+    refusals = []
     for id in ids:
-        await app.jobs.get(id)  # a mistyped id changes nothing
-    for id in ids:
-        job = await getattr(app.jobs, action)(id)
-        click.echo(f"Job {id} is {'deleted' if job is None else job.state}.")
+        try:
+            job = await getattr(app.jobs, action)(id, state=expected.get(id))
+        except (JobChanged, DuplicateJob, JobNotFound) as error:
+            refusals.append(str(error))
+        else:
+            click.echo(f"Job {id} is {'deleted' if job is None else job.state}.")
+    if refusals:
+        raise click.ClickException("; ".join(refusals))
+
+
+def _rerun_question(ids: list[int]) -> str:
+    if len(ids) == 1:
+        return f"Job {ids[0]} has completed. Run it again?"
+    return f"Jobs {', '.join(map(str, ids))} have completed. Run them again?"
 
 
 COMMANDS = [

@@ -117,7 +117,7 @@ def _batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
 
 
 class _TooManyDigits(Exception):
-    pass
+    """A JSON number that a float would round."""
 
 
 def _number(text: str) -> float | int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import attrs
 import click
 from rich.console import RenderableType
 from rich.table import Table
@@ -13,6 +12,7 @@ from trioqueue import App, JobRecord, StepRecord, display
 from trioqueue.cli import output
 from trioqueue.cli.connecting import connected
 from trioqueue.cli.jobs.filters import JOB_ID, filter_options, given
+from trioqueue.model.records import fields_of_record
 
 
 @click.command("list")
@@ -29,17 +29,18 @@ async def list_jobs(
     jobs = await app.jobs.list(
         limit=limit, after=after, newest_first=not oldest_first, **given(filters)
     )
-    output.print_list(jobs, as_json, _table, "jobs")
-    if len(jobs) == limit and not as_json:
+    if as_json:
+        output.print_json(list(map(fields_of_record, jobs)))
+        return
+    output.print_list(jobs, False, _table, "jobs")
+    if len(jobs) == limit:
         click.echo(f"For more, add --after {jobs[-1].id}", err=True)
 
 
 def _table(jobs: Sequence[JobRecord]) -> Table:
     def summary(job: JobRecord) -> str:
-        failed = job.errors and job.state != "completed"
-        return (
-            display.shorten(job.errors[-1].error, 80) if failed else display.one_line(job.args, 80)
-        )
+        problem = display.problem(job)
+        return display.shorten(problem, 80) if problem else display.one_line(job.args, 80)
 
     return output.table(
         ["id>", "kind", "queue", "state", "attempt>", "when", "details~"],
@@ -68,7 +69,7 @@ async def show(app: App, id: int, as_json: bool) -> None:
     }
     if as_json:
         ids = {name: [other.id for other in jobs] for name, jobs in related.items()}
-        output.print_json(attrs.asdict(job, recurse=False) | {"steps": steps} | ids)
+        output.print_json(fields_of_record(job) | {"steps": steps} | ids)
         return
     console = output.console()
     console.print(f"Job {job.id}: {job.kind} in queue {job.queue},", output.state(job.state))
@@ -82,10 +83,10 @@ async def show(app: App, id: int, as_json: bool) -> None:
 def _sections(
     job: JobRecord, steps: list[StepRecord], related: dict[str, list[JobRecord]]
 ) -> Iterator[tuple[str, RenderableType]]:
-    values = {"Args": job.args, "Result": job.result, "Metadata": job.metadata or None}
-    for name, value in values.items():
-        if value is not None:
-            yield name, Text(display.indented(value))
+    for name, value in display.values(job).items():
+        yield name, Text(display.indented(value))
+    if job.result_error:
+        yield "No result", Text(display.printable(job.result_error))
     for error in job.errors:
         heading = f"Error on attempt {error.attempt}, {display.timestamp(error.at)}"
         yield heading, Text(display.printable((error.traceback or error.error).rstrip(), "\n"))

@@ -1,4 +1,4 @@
-// Keeps the page fresh and adds keys. Every page works without it.
+// Keeps the page fresh, adds keys and ignores double clicks. Every page works without it.
 "use strict";
 
 const SHORTEST_PAUSE_MS = 2000;
@@ -29,7 +29,7 @@ function replaceRegion(fresh) {
   const twin = focused && twinOf(focused, fresh);
   const isScrolled = [...region.querySelectorAll("pre")].some((pre) => pre.scrollTop || pre.scrollLeft);
   // Nothing may move under someone who is reading, or is about to click.
-  const isAimedAt = region.querySelector("tbody button:hover, .jobs tbody a:hover");
+  const isAimedAt = region.querySelector("tbody :is(button, .button):hover, .jobs tbody a:hover");
   if ((focused && !twin) || isScrolled || isAimedAt || !getSelection().isCollapsed) return;
   for (const details of region.querySelectorAll("details")) {
     fresh.ownerDocument.getElementById(details.id)?.toggleAttribute("open", details.open);
@@ -65,6 +65,11 @@ if (region) {
   });
   setTimeout(refresh, SHORTEST_PAUSE_MS);
 }
+
+// The system counts clicks, so `detail` is 2 even if the first one was on the page before.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("main :is(a, button):not(.pager a)")) event.preventDefault();
+});
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
