@@ -6,6 +6,7 @@ the form may change any job.
 
 import base64
 import zlib
+from contextlib import aclosing
 from itertools import accumulate, pairwise
 from typing import Annotated
 from urllib.parse import parse_qs
@@ -34,10 +35,11 @@ async def read(request: Request) -> bulk.Counted:
     """What `pack` made, from the form's field `jobs`."""
     body = bytearray()
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > _LONGEST_FORM:
-                raise InvalidJob("the form is over 16 MiB; narrow the filter, and confirm again")
+        async with aclosing(request.stream()) as chunks:
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > _LONGEST_FORM:
+                    raise InvalidJob("the form is over 16 MiB; narrow the filter, and try again")
     except ClientDisconnect:
         raise _unreadable() from None
     return await in_thread(lambda: _unpack(body))
