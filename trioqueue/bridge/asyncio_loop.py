@@ -18,15 +18,15 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
-class Call:
+class AsyncioCall:
     """One call in flight. It is the `custom_sleep_data` of the trio task that waits for it."""
 
-    __slots__ = ("_link", "_waiter", "_work", "error", "raise_cancel", "task", "value")
+    __slots__ = ("_loops", "_waiter", "_work", "error", "raise_cancel", "task", "value")
 
     def __init__(
-        self, link: "_Link", function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]
+        self, loops: "_LoopPair", function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]
     ) -> None:
-        self._link = link
+        self._loops = loops
         self._waiter = trio.lowlevel.current_task()
         self._waiter.custom_sleep_data = self
         self._work = function, args, contextvars.copy_context()
@@ -39,7 +39,7 @@ class Call:
 
     def start(self) -> None:
         function, args, context = self._work
-        self.task = self._link.loop.create_task(self._run(function, args), context=context)
+        self.task = self._loops.loop.create_task(self._run(function, args), context=context)
         self.task.add_done_callback(self._report)
 
     async def _run(self, function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]) -> None:
@@ -52,7 +52,7 @@ class Call:
         if task.cancelled():  # before its first step
             self.error = asyncio.CancelledError()
         self.task = None
-        self._link.to_trio.post(self.resume)
+        self._loops.to_trio.post(self.resume)
 
     def _cancel(self) -> None:
         if self.task is not None:
@@ -62,29 +62,29 @@ class Call:
 
     def abort(self, raise_cancel: Callable[[], NoReturn]) -> trio.lowlevel.Abort:
         self.raise_cancel = raise_cancel
-        self._link.to_asyncio.post(self._cancel)
+        self._loops.to_asyncio.post(self._cancel)
         return trio.lowlevel.Abort.FAILED
 
     def abandon(self) -> None:
         self.error = asyncio.CancelledError()
-        self._link.to_asyncio.post(self._cancel)
+        self._loops.to_asyncio.post(self._cancel)
         self.resume()
 
     def resume(self) -> None:
-        calls = self._link.calls
+        calls = self._loops.calls
         if self in calls:
             calls.remove(self)
             trio.lowlevel.reschedule(self._waiter)
             if not calls:
-                self._link.idle.unpark_all()
+                self._loops.idle.unpark_all()
 
 
-class _Link:
-    """The tie between one trio run and one asyncio loop: the host's, or else a new one."""
+class _LoopPair:
+    """One trio run and the asyncio loop that it calls: the host program's, or else a new one."""
 
     def __init__(self, host: asyncio.AbstractEventLoop | None) -> None:
         self.token = trio.lowlevel.current_trio_token()
-        self.calls: set[Call] = set()
+        self.calls: set[AsyncioCall] = set()
         self.idle = trio.lowlevel.ParkingLot()
         self.stopped = Flag()
         self._owns_loop = host is None
@@ -134,23 +134,23 @@ class AsyncioLoop:
     def __init__(self) -> None:
         # A program's own running loop, to use instead of a thread until `aclose`.
         self.host: asyncio.AbstractEventLoop | None = None
-        self._link: _Link | None = None
+        self._loops: _LoopPair | None = None
 
     @property
     def current(self) -> asyncio.AbstractEventLoop | None:
-        return self.host if self._link is None else self._link.loop
+        return self.host if self._loops is None else self._loops.loop
 
     async def call(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
         """Await `function(*args)` as an asyncio task. Cancelling cancels that, and waits for it."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        link = self._link
-        if link is None or link.token is not trio.lowlevel.current_trio_token():
-            if link is not None:  # left by an earlier trio.run
-                link.stop()
-            link = self._link = _Link(self.host)
-        call = Call(link, function, args)
-        link.calls.add(call)
-        link.to_asyncio.post(call.start)
+        loops = self._loops
+        if loops is None or loops.token is not trio.lowlevel.current_trio_token():
+            if loops is not None:  # left by an earlier trio.run
+                loops.stop()
+            loops = self._loops = _LoopPair(self.host)
+        call = AsyncioCall(loops, function, args)
+        loops.calls.add(call)
+        loops.to_asyncio.post(call.start)
         await trio.lowlevel.wait_task_rescheduled(call.abort)
         if call.error is None:
             value: T = call.value
@@ -166,15 +166,15 @@ class AsyncioLoop:
 
     async def aclose(self) -> None:
         """Wait for the calls in flight, then stop the loop. Cancelling this abandons them."""
-        link = self._link
+        loops = self._loops
         try:
-            while link is not None and link.calls:
-                await link.idle.park()
+            while loops is not None and loops.calls:
+                await loops.idle.park()
         finally:
-            self._link = self.host = None
-            if link is not None:
-                for call in tuple(link.calls):
+            self._loops = self.host = None
+            if loops is not None:
+                for call in tuple(loops.calls):
                     call.abandon()
-                link.stop()
-        if link is not None:
-            await link.stopped.wait()
+                loops.stop()
+        if loops is not None:
+            await loops.stopped.wait()

@@ -15,7 +15,8 @@ from trioqueue.model.errors import UsageError
 
 T = TypeVar("T")
 
-# A thread's id, since another thread may inherit the context and start a loop of its own.
+# The thread that is inside `run_without_loop`. Not a bool, since another thread may inherit the
+# context and start a loop of its own.
 _blocking: ContextVar[int | None] = ContextVar("trioqueue.blocking", default=None)
 
 
@@ -88,7 +89,7 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 @asynccontextmanager
 async def give_up_after(seconds: float) -> AsyncIterator[None]:
-    """Raises `TimeoutError`. Blocking code cannot be cut short, so it runs on."""
+    """Raises `TimeoutError`. Blocking code cannot be cancelled, so it runs on."""
     match current_loop():
         case Loop.TRIO:
             with trio.move_on_after(max(seconds, 0)) as scope:
@@ -137,7 +138,8 @@ class Flag:
         return self._is_set
 
     def set(self) -> None:
-        # Takes no lock, so a signal handler may call it. `wait` registers before it looks.
+        # Takes no lock, so a signal handler may call it. No wake-up is lost, because a waiter
+        # registers before it reads the flag.
         self._is_set = True
         for wake in tuple(self._wakers):
             wake()

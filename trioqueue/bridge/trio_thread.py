@@ -60,7 +60,7 @@ async def run_on_own_thread(
     name: str,
     task_status: trio.TaskStatus[Any] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Forwards `started()`, errors and cancellation. A thread that ignores that is abandoned."""
+    """Forwards `started()`, errors and cancellation. It abandons a thread that will not stop."""
     await trio.lowlevel.checkpoint_if_cancelled()
     thread = TrioThread(async_fn, name)
     try:

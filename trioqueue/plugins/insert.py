@@ -16,7 +16,7 @@ async def run_insert(
     stacks: Sequence[Stack],
     store: Callable[[], Awaitable[list[Inserted]]],
 ) -> tuple[Inserted, ...]:
-    """`stacks` holds each job's hooks. The caller undoes everything if this raises."""
+    """`stacks` holds each job's hooks. If this raises, the caller rolls the insert back."""
     if not middleware:
         await _call_hooks("insert_begin", batch.params, stacks)
         results = batch.results = tuple(await store())
@@ -42,7 +42,7 @@ async def run_insert(
             raise
         batch.results = tuple(Inserted(0, skipped=True) for _ in batch.params)
         return batch.results
-    # It suppressed an error, but a producer must never believe in a job that was not stored.
+    # The middleware suppressed an error. Nothing was stored, so the insert must still fail.
     if isinstance(inner_error, Exception):
         raise inner_error
     raise PluginError(f"{outermost.name} cut the insert short, so nothing was inserted")

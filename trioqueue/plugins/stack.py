@@ -44,12 +44,12 @@ def as_list(plugins: Iterable[Plugin], argument: str) -> tuple[Plugin, ...]:
     return tuple(plugins)
 
 
-def _methods(plugins: Iterable[Plugin], argument: str, side: frozenset[str]) -> list[Method]:
+def _methods(plugins: Iterable[Plugin], argument: str, points: frozenset[str]) -> list[Method]:
     return [
         method
         for plugin in as_list(plugins, argument)
         for method in methods_of(plugin)
-        if method.point in side
+        if method.point in points
     ]
 
 
@@ -80,6 +80,7 @@ async def finish_hook(context: Context, answer: object) -> Any:
 
 @types.coroutine
 def _await_in(context: Context, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
+    """Runs each step of `awaitable` in `context`, as a task would, but under any loop or none."""
     steps = awaitable.__await__()
     try:
         request = context.run(steps.send, None)
@@ -99,7 +100,7 @@ def is_skip(error: BaseException) -> bool:
 
 
 def check_misuse(middleware: Method, error: BaseException, manager: object) -> None:
-    """Names the middleware if `error` is Python's complaint about its form."""
+    """Raises a `PluginError` if `error` shows that the middleware is no proper context manager."""
     if manager is not NO_MANAGER and not isinstance(manager, AbstractAsyncContextManager):
         raise PluginError(
             f"{middleware.name} returned no async context manager; make it an async def that "

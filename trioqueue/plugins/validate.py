@@ -15,7 +15,7 @@ POINTS = tuple(PluginFunctions.__annotations__)
 MIDDLEWARE = frozenset({"insert_many", "work", "lifespan"})
 _PLAIN = frozenset({"on_event", "on_metric"})
 
-# What these points are called elsewhere; no spelling distance would find them.
+# Likely guesses that are too far from the right name for the typo check to find.
 _OTHER_NAMES = {
     "before_insert": "insert_begin",
     "after_insert": "insert_end",
@@ -93,7 +93,7 @@ def _calls_itself(plugin: Plugin, name: str) -> bool:
 
 
 def _likely_meant(name: str) -> str | None:
-    """Only a slip of a letter or two, or the words swapped: a helper may well have a like name."""
+    """The extension point that `name` is a typo of. Strict, so that helpers are not mistaken."""
     if name in _OTHER_NAMES:
         return _OTHER_NAMES[name]
     if name.removeprefix("on_") in POINTS and "_" in name.removeprefix("on_"):
@@ -104,9 +104,9 @@ def _likely_meant(name: str) -> str | None:
         if sorted(name.split("_")) == sorted(point.split("_")) or sorted(letters) == sorted(target):
             return point
         matcher = difflib.SequenceMatcher(None, letters, target)
-        slips = max(len(letters), len(target)) - sum(m.size for m in matcher.get_matching_blocks())
+        typos = max(len(letters), len(target)) - sum(m.size for m in matcher.get_matching_blocks())
         # A new letter turns a short name into another word: works, fork, flash.
-        if slips <= 1 and (len(target) > 5 or set(letters) <= set(target)):
+        if typos <= 1 and (len(target) > 5 or set(letters) <= set(target)):
             return point
     return None
 

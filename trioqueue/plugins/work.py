@@ -15,17 +15,20 @@ from trioqueue.model.outcomes import plain_signal
 from trioqueue.plugins.base import SUCCESS
 from trioqueue.plugins.stack import NO_MANAGER, Stack, check_misuse, finish_hook, is_skip
 
-# How long `work_end` hooks get once a middleware's own cancel scope has cut the handler short.
+# How long `work_end` hooks get after a middleware's own cancel scope has cancelled the handler.
 _LATE_HOOK_SECONDS = 1.0
 
-# Takes what `work_end` made of a handler that a middleware cut short.
-Verdicts = list[BaseException | None]
+# When a middleware's cancel scope cancels the handler, `Cancelled` must propagate to that scope.
+# This list carries the result of the `work_end` hooks past it, to be raised outside.
+LateResults = list[BaseException | None]
 
 
-class Attempt(Protocol):
+class HandlerCall(Protocol):
+    """The engine's side of one attempt: the handler that the plugins wrap."""
+
     @property
     def is_halted(self) -> bool:
-        """Whether the engine has cancelled the plugins too, which none of them may overrule."""
+        """Whether the engine has cancelled the plugins too, so they cannot change the outcome."""
 
     async def call_handler(self) -> None: ...
 
@@ -37,19 +40,23 @@ def holds_cancellation(error: BaseException) -> bool:
 
 
 class WorkChain:
+    """One kind's work plugins: the middleware outermost, then the hooks, then the handler."""
+
     def __init__(self, stack: Stack) -> None:
         self._middleware = stack["work"]
         self._innermost = len(self._middleware) - 1
         self._begin = stack["work_begin"]
         self._end = stack["work_end"]
 
-    def run(self, job: Job[Any], attempt: Attempt) -> Awaitable[None]:
-        """Returns if the job is to complete."""
+    def run(self, job: Job[Any], call: HandlerCall) -> Awaitable[None]:
+        """Returns if the job is to complete, and raises the attempt's error otherwise."""
         if self._middleware:
-            return self._wrap(job, attempt, 0, [])
-        return self._hooked(job, attempt, [])
+            return self._run_middleware(job, call, 0, [])
+        return self._run_with_hooks(job, call, [])
 
-    async def _wrap(self, job: Job[Any], attempt: Attempt, depth: int, late: Verdicts) -> None:
+    async def _run_middleware(
+        self, job: Job[Any], call: HandlerCall, depth: int, late: LateResults
+    ) -> None:
         middleware, manager = self._middleware[depth], NO_MANAGER
         entered = False
         inner_error = None
@@ -59,9 +66,9 @@ class WorkChain:
                 entered = True
                 try:
                     if depth < self._innermost:
-                        await self._wrap(job, attempt, depth + 1, late)
+                        await self._run_middleware(job, call, depth + 1, late)
                     else:
-                        await self._hooked(job, attempt, late)
+                        await self._run_with_hooks(job, call, late)
                     return
                 except BaseException as error:
                     inner_error = error
@@ -73,58 +80,60 @@ class WorkChain:
                 if (signal := plain_signal(error)) is error:
                     raise
                 raise signal from signal.__cause__
-        # It skipped the attempt or suppressed its error, either of which completes the job.
-        await _yield_to_engine(attempt)
+        # The middleware skipped the attempt or suppressed its error; either completes the job.
+        await _raise_if_halted(call)
         if inner_error is not None and holds_cancellation(inner_error):
-            outcome = late.pop() if late else _cut_short(inner_error)
+            outcome = late.pop() if late else _as_timeout(inner_error)
             if outcome is not None:
                 raise outcome
 
-    async def _hooked(self, job: Job[Any], attempt: Attempt, late: Verdicts) -> None:
+    async def _run_with_hooks(self, job: Job[Any], call: HandlerCall, late: LateResults) -> None:
         for hook in self._begin:
             context = copy_context()
             if (answer := context.run(hook.function, job)) is not None:
                 await finish_hook(context, answer)
         try:
-            await attempt.call_handler()
+            await call.call_handler()
         except BaseException as raised:
-            if attempt.is_halted:
+            if call.is_halted:
                 raise
             if holds_cancellation(raised):
                 with trio.move_on_after(_LATE_HOOK_SECONDS, shield=True):
-                    late.append(await self._judge(job, _cut_short(raised)))
+                    late.append(await self._run_end_hooks(job, _as_timeout(raised)))
                 raise
-            error = await self._judge(job, plain_signal(raised))
+            error = await self._run_end_hooks(job, plain_signal(raised))
             if error is None:
-                await _yield_to_engine(attempt)
+                await _raise_if_halted(call)
         else:
-            error = await self._judge(job, None) if self._end else None
+            error = await self._run_end_hooks(job, None) if self._end else None
         if error is not None:
             raise error
 
-    async def _judge(self, job: Job[Any], error: BaseException | None) -> BaseException | None:
+    async def _run_end_hooks(
+        self, job: Job[Any], error: BaseException | None
+    ) -> BaseException | None:
         for hook in self._end:
             context = copy_context()
             answer = context.run(hook.function, job, error)
-            if answer is None or (verdict := await finish_hook(context, answer)) is None:
+            if answer is None or (result := await finish_hook(context, answer)) is None:
                 continue
-            if verdict is not SUCCESS and not isinstance(verdict, BaseException):
+            if result is not SUCCESS and not isinstance(result, BaseException):
                 raise PluginError(
-                    f"{hook.name} returned a {type(verdict).__name__}; return None to keep the "
+                    f"{hook.name} returned a {type(result).__name__}; return None to keep the "
                     "outcome, an exception instance to replace it, or trioqueue.SUCCESS"
                 ) from error
-            error = None if verdict is SUCCESS else verdict
+            error = None if result is SUCCESS else result
         return error
 
 
-async def _yield_to_engine(attempt: Attempt) -> None:
-    """Keeps a plugin from making a success of an attempt that the engine is taking away."""
-    if attempt.is_halted:
+async def _raise_if_halted(call: HandlerCall) -> None:
+    """Keeps a plugin from completing a job whose attempt the engine has cancelled."""
+    if call.is_halted:
         await trio.lowlevel.checkpoint_if_cancelled()
         raise trio.TooSlowError("the attempt was stopped while a plugin shielded it")
 
 
-def _cut_short(cancellation: BaseException) -> trio.TooSlowError:
+def _as_timeout(cancellation: BaseException) -> trio.TooSlowError:
     error = trio.TooSlowError("a middleware's cancel scope cut the attempt short")
     error.__cause__ = cancellation
     return error

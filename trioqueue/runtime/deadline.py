@@ -1,4 +1,4 @@
-"""The shutdown deadline, which may move closer, and the cut-offs that move with it."""
+"""The shutdown deadline, which may move closer, and the cleanup phases that move with it."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -7,13 +7,15 @@ import trio
 
 Moment = Callable[[], float]
 
-# What a cleanup step gets if a blocked loop has already carried it past its cut-off.
+# What a cleanup step gets if a blocked loop made it start after its phase should end.
 _LATE_START_SECONDS = 0.5
-# How long before a cut-off a slow step stops holding up those after it.
+# How long before the end of a phase a slow step stops holding up those after it.
 _RESERVE_SECONDS = 0.5
 
 
 class Deadline:
+    """When work in flight must have finished. Moving it closer shortens the waits under way."""
+
     def __init__(self) -> None:
         self.at = math.inf
         self._waits: dict[trio.CancelScope, Moment] = {}
@@ -34,7 +36,7 @@ class Deadline:
 
 
 class Phase:
-    """A series of cleanup steps that starts now, and is cut off `after` the deadline."""
+    """A series of cleanup steps that starts now, and must end `after` seconds past the deadline."""
 
     def __init__(self, deadline: Deadline, *, after: float, length: float) -> None:
         self._deadline = deadline
@@ -42,10 +44,10 @@ class Phase:
         self._earliest_end = trio.current_time() + min(length, _LATE_START_SECONDS)
         self._reserve = min(length / 4, _RESERVE_SECONDS)
 
-    def cut_off(self) -> float:
+    def end(self) -> float:
         return max(self._deadline.at + self._after, self._earliest_end)
 
-    def next_turn(self) -> Moment:
+    def step_deadline(self) -> Moment:
         """When a step that starts now must let the next one start. It always leaves some time."""
         start = trio.current_time()
-        return lambda: max(self.cut_off() - self._reserve, (start + self.cut_off()) / 2)
+        return lambda: max(self.end() - self._reserve, (start + self.end()) / 2)

@@ -22,14 +22,18 @@ from trioqueue.runtime.tree import Tree
 
 log = logging.getLogger("trioqueue")
 
-# Waking this much after the deadline means that something held the loop across it.
+# Waking this long after the deadline means that something blocked the event loop.
 _BLOCKED_SECONDS = 0.25
 # The most that a program which is late, or has been cancelled, is waited for.
 _PROGRAM_SECONDS = 1.0
 
 
 class Lifecycle:
-    """`block` is the scope of the program's own code, and is cancelled only if `ends_process`."""
+    """Starts a plan, waits for a shutdown to begin, and takes it through its steps.
+
+    "The program" is the code inside `app.running()`. `block` is its cancel scope, which a shutdown
+    cancels only if `ends_process`.
+    """
 
     _tree: Tree
 
@@ -46,7 +50,7 @@ class Lifecycle:
     @trio.lowlevel.enable_ki_protection
     async def run(self, *, task_status: object = None) -> None:
         begin_work(self._plan.app)
-        # The shield's deadline is the shutdown's: whoever is cancelled outside calls `hurry`.
+        # The shutdown's deadline bounds this shield: a caller that is cancelled calls `hurry`.
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:
                 self._tree = Tree(self._plan, self._progress, nursery, self._on_crash)
@@ -92,10 +96,10 @@ class Lifecycle:
         settings, progress, tree = self._plan.settings, self._progress, self._tree
         tree.cancel_opening()
         stop_at = trio.current_time() + (settings.keep_accepting if progress.has_started else 0)
-        if progress.signalled_at is not None:  # a blocked loop hears of the signal late
+        if progress.signalled_at is not None:  # count from the signal, if the loop was blocked
             stop_at -= time.monotonic() - progress.signalled_at
         self._deadline.no_later_than(stop_at + settings.shutdown_timeout)
-        if self.error is None:  # a failed start says one thing only
+        if self.error is None:  # a failed start reports only its error
             log.info("Shutting down; work in flight has %g s to finish", settings.shutdown_timeout)
         if stop_at > trio.current_time():
             await progress.hurried.wait(stop_at - trio.current_time())
@@ -139,16 +143,16 @@ class Lifecycle:
     async def _close(self, phase: Phase) -> None:
         tree = self._tree
         settling = tree.spawn_for_services("settling", lambda service: service.settle)
-        await self._wait(phase.next_turn(), [*settling, *tree.tasks, *tree.daemons])
-        self._cut_off(settling)
+        await self._wait(phase.step_deadline(), [*settling, *tree.tasks, *tree.daemons])
+        self._cancel_unfinished(settling)
         for part in tree.services:
             part.cancel()
-        await self._wait(phase.next_turn(), tree.services)
+        await self._wait(phase.step_deadline(), tree.services)
         await self._close_in_reverse(phase, tree.stores)
         closing = [*tree.tasks, *tree.daemons, *tree.services, *reversed(tree.stores)]
-        await self._wait(phase.cut_off, closing)
-        self._cut_off(closing)
-        await trio.lowlevel.checkpoint()  # what was cut off unwinds before the flush
+        await self._wait(phase.end, closing)
+        self._cancel_unfinished(closing)
+        await trio.lowlevel.checkpoint()  # what was cancelled unwinds before the flush
 
     async def _flush(self, phase: Phase) -> None:
         tree = self._tree
@@ -157,19 +161,19 @@ class Lifecycle:
         if sum(part.has_started for part in tree.lifespans) == len(self._plan.lifespans):
             for flush in self._plan.flushes:
                 flushing.append(tree.spawn(flush.name, flush.value))
-                # In order, but a silent collector must not use up the others' time.
-                share = (phase.cut_off() - trio.current_time()) / (2 * len(self._plan.flushes))
+                # In order, but a flush that hangs must not use up the others' time.
+                share = (phase.end() - trio.current_time()) / (2 * len(self._plan.flushes))
                 with trio.move_on_after(max(share, 0)):
-                    await self._wait(phase.next_turn(), flushing[-1:])
-        await self._wait(phase.next_turn(), flushing)
+                    await self._wait(phase.step_deadline(), flushing[-1:])
+        await self._wait(phase.step_deadline(), flushing)
         await self._close_in_reverse(phase, tree.lifespans)
-        await self._wait(phase.cut_off, [*flushing, *tree.lifespans])
-        self._cut_off([*flushing, *tree.lifespans])
+        await self._wait(phase.end, [*flushing, *tree.lifespans])
+        self._cancel_unfinished([*flushing, *tree.lifespans])
 
     async def _close_in_reverse(self, phase: Phase, parts: list[Part]) -> None:
         for part in reversed(parts):
             part.closing.set()
-            await self._wait(phase.next_turn(), [part])
+            await self._wait(phase.step_deadline(), [part])
 
     def _publish_result(self) -> None:
         progress = self._progress
@@ -189,7 +193,7 @@ class Lifecycle:
         return self._ends_process and not progress.program_done.is_set()
 
     async def _cancel_unaware_program(self) -> None:
-        """Before anything closes, so that it meets a cancellation and not a closed database."""
+        """Cancels a program that never called `signal()`, before its database is closed."""
         progress = self._progress
         if self._must_cancel_program() and not progress.cooperative:
             self.block.cancel()
@@ -205,14 +209,14 @@ class Lifecycle:
             if self._must_cancel_program():
                 self.block.cancel()
 
-    # Small steps.
+    # Waiting for parts, and reporting those that are late.
 
     async def _wait(self, until: Moment, parts: Iterable[Part]) -> None:
         for part in parts:
             if not part.ended.is_set():
                 await self._deadline.wait(until, part.ended.wait)
 
-    def _cut_off(self, parts: list[Part]) -> None:
+    def _cancel_unfinished(self, parts: list[Part]) -> None:
         self._report_timeout("Cleanup ran out of time", _in_flight(parts))
         for part in parts:
             part.cancel()

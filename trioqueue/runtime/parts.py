@@ -1,4 +1,4 @@
-"""A part is one task of the runtime, which can be cut off, or can crash, without the others."""
+"""A part is one task of the runtime, which can be cancelled, or crash, without the others."""
 
 import functools
 from collections.abc import Awaitable, Callable
@@ -22,7 +22,10 @@ def name_of(function: object) -> str:
 
 
 class Part:
-    """Starts `body(part)`. One that `lasts` calls `started`, then stays until `closing` is set."""
+    """Runs `body(part)` in a task of its own, and reports a crash instead of raising it.
+
+    A part that `lasts` calls `started`, then stays until `closing` is set.
+    """
 
     def __init__(
         self,

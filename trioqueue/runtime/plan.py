@@ -27,7 +27,7 @@ class Named(Generic[T_co]):
 
 @attrs.frozen(kw_only=True)
 class Plan:
-    """Opened in this order: lifespans, database, resources, services, tasks."""
+    """What one run opens, in this order: lifespans, database, resources, services, tasks."""
 
     # Whose run it is. Only its identity matters here.
     app: object

@@ -1,4 +1,4 @@
-"""The ways in: `running`, `serve` and `run_blocking`, thin faces over one `Lifecycle`."""
+"""The three ways to run a `Lifecycle`: `running`, `serve` and `run_blocking`."""
 
 import asyncio
 import sys
@@ -25,11 +25,11 @@ _THREAD_SECONDS = 0.25
 @asynccontextmanager
 async def running(plan: Plan, shutdown: Shutdown, *, signals: bool) -> AsyncIterator[None]:
     """Run the plan around a block. Leaving the block counts as `drained()`."""
-    with _claim(plan, shutdown, signals) as progress:
+    with _exclusive_run(plan, shutdown, signals) as progress:
         lifecycle = Lifecycle(plan, progress, ends_process=signals)
         must_exit = True
         async with _hosted(lifecycle, plan, progress):
-            # After a signal during start-up, what the block relies on is not there.
+            # After a signal during start-up the block is skipped: its resources never opened.
             if progress.has_started or progress.signalled_at is None:
                 is_on_trio = signals or current_loop() is Loop.TRIO
                 with using_app(plan.app), lifecycle.block if is_on_trio else ExitStack():
@@ -45,7 +45,7 @@ async def running(plan: Plan, shutdown: Shutdown, *, signals: bool) -> AsyncIter
 
 async def serve(plan: Plan, shutdown: Shutdown, *, signals: bool) -> ShutdownResult:
     """Run the plan until a shutdown has begun and ended."""
-    with _claim(plan, shutdown, signals) as progress:
+    with _exclusive_run(plan, shutdown, signals) as progress:
         progress.program_done.set()  # there is no code of the program's own to wait for
         async with _hosted(Lifecycle(plan, progress, ends_process=False), plan, progress):
             return await progress.wait_for_result()
@@ -65,7 +65,8 @@ def run_blocking(plan: Plan, shutdown: Shutdown) -> NoReturn:
 
 
 @contextmanager
-def _claim(plan: Plan, shutdown: Shutdown, signals: bool) -> Iterator[Progress]:
+def _exclusive_run(plan: Plan, shutdown: Shutdown, signals: bool) -> Iterator[Progress]:
+    """Marks the app as running, and with `signals` takes over the process's stop signals."""
     if signals and current_loop() is not Loop.TRIO:
         raise UsageError(
             "under asyncio the host handles the signals; pass signals=False, or use trio.run"

@@ -30,14 +30,14 @@ class ShutdownResult(enum.Enum):
 class Progress:
     """How far one run has got. Any thread, and a signal handler, may set its flags."""
 
-    start_ended: Flag = attrs.Factory(Flag)  # well or badly
-    begun: Flag = attrs.Factory(Flag)  # step 1
-    stopping: Flag = attrs.Factory(Flag)  # step 2
+    start_ended: Flag = attrs.Factory(Flag)  # whether or not the start succeeded
+    begun: Flag = attrs.Factory(Flag)  # a shutdown was asked for
+    stopping: Flag = attrs.Factory(Flag)  # no new work is taken on
     hurried: Flag = attrs.Factory(Flag)  # the deadline is now
     program_done: Flag = attrs.Factory(Flag)  # it called drained(), or left the block
-    finished: Flag = attrs.Factory(Flag)  # step 6
+    finished: Flag = attrs.Factory(Flag)  # `result` is set
     has_started: bool = False  # everything opened
-    cooperative: bool = False
+    cooperative: bool = False  # the program called signal(), so cleanup waits for it
     signalled_at: float | None = None  # time.monotonic() of the first OS signal
     result: ShutdownResult | None = None
 
@@ -58,7 +58,7 @@ class Progress:
 
 @attrs.frozen
 class _Signal:
-    """Unlike a coroutine, it may be awaited many times, or never."""
+    """What `Shutdown.signal` returns. Unlike a coroutine, it may be awaited twice, or never."""
 
     _flag: Flag
 

@@ -1,4 +1,4 @@
-"""Turns OS signals into a shutdown, and ends a process that outstays it.
+"""Turns OS signals into a shutdown, and ends a process that runs past its deadline.
 
 The handlers are plain `signal.signal` ones, because trio's receiver hears nothing while the loop is
 blocked. They may interrupt any code, so they only set flags and arm timers.
@@ -28,22 +28,25 @@ else:
 
 FORCED_EXIT_SECONDS = 2.0
 # A launcher that forwards the terminal's Ctrl+C delivers one key press twice.
-_ECHO_SECONDS = 0.2
-_LAST_WORDS_SECONDS = 0.25
+_DUPLICATE_CTRL_C_SECONDS = 0.2
+# How long before a forced exit its reason is printed.
+_EXPLAIN_SECONDS = 0.25
 
 _owned = threading.Lock()
 # What each signal did before, for as long as our handler is installed.
 _previous: dict[signal.Signals, Any] = {}
 
 
-class _Handler:
+class _SignalHandler:
+    """Begins a shutdown and arms the forced exit. A second Ctrl+C moves the deadline to now."""
+
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self._settings = settings
         self._progress = progress
         self._first_ctrl_c = math.inf
         self._exit_at = math.inf
         # Opened now: a process in trouble may have no descriptor to spare.
-        self.nowhere = os.open(os.devnull, os.O_WRONLY)
+        self.devnull = os.open(os.devnull, os.O_WRONLY)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         settings, progress, now = self._settings, self._progress, time.monotonic()
@@ -53,7 +56,7 @@ class _Handler:
             self._force_exit(now + settings.keep_accepting + settings.shutdown_timeout)
         if number == signal.SIGINT:
             self._first_ctrl_c = min(self._first_ctrl_c, now)
-            if now - self._first_ctrl_c > _ECHO_SECONDS:
+            if now - self._first_ctrl_c > _DUPLICATE_CTRL_C_SECONDS:
                 progress.hurry()
                 self._force_exit(now)
 
@@ -64,12 +67,12 @@ class _Handler:
         self._exit_at = exit_at
         delay = min(exit_at - time.monotonic(), threading.TIMEOUT_MAX / 2)
         # This timer is a C thread that needs no GIL. It would block on a full stderr pipe, so it
-        # writes nowhere, and the explaining is left to a thread that can afford to get stuck.
-        faulthandler.dump_traceback_later(delay, exit=True, file=self.nowhere)
-        last_words = threading.Timer(delay - _LAST_WORDS_SECONDS, _explain_forced_exit)
-        last_words.daemon = True
+        # writes to /dev/null, and a Python thread, which may get stuck, prints the reason.
+        faulthandler.dump_traceback_later(delay, exit=True, file=self.devnull)
+        explainer = threading.Timer(delay - _EXPLAIN_SECONDS, _explain_forced_exit)
+        explainer.daemon = True
         with suppress(RuntimeError):  # no more threads can start
-            last_words.start()
+            explainer.start()
 
 
 def _explain_forced_exit() -> None:
@@ -81,7 +84,7 @@ def _explain_forced_exit() -> None:
 
 @contextmanager
 def own_signals() -> Iterator[None]:
-    """Claim the right to call `handle_signals`."""
+    """Reserves the signals for one app. Enter it before `handle_signals`."""
     if threading.current_thread() is not threading.main_thread():
         raise UsageError("only the main thread can handle signals; pass signals=False here")
     if not _owned.acquire(blocking=False):
@@ -94,7 +97,7 @@ def own_signals() -> Iterator[None]:
 
 @contextmanager
 def handle_signals(settings: Settings, progress: Progress) -> Iterator[None]:
-    handler = _Handler(settings, progress)
+    handler = _SignalHandler(settings, progress)
     for number in STOP_SIGNALS:
         _previous.setdefault(number, signal.signal(number, handler) or signal.SIG_DFL)
     try:
@@ -103,7 +106,7 @@ def handle_signals(settings: Settings, progress: Progress) -> Iterator[None]:
         if progress.signalled_at is None:
             _restore_handlers()
         if progress.signalled_at is None:
-            os.close(handler.nowhere)
+            os.close(handler.devnull)
         else:
             # The process is ending, and a repeated signal must not change its exit code. So the
             # handler stays, and then gives way to SIG_IGN, which Python's own exit leaves alone.

@@ -8,7 +8,7 @@ from types import FrameType
 
 import trio
 
-from trioqueue.bridge.asyncio_loop import Call
+from trioqueue.bridge.asyncio_loop import AsyncioCall
 from trioqueue.bridge.threads import ThreadCall
 from trioqueue.model.service import InFlight
 
@@ -22,7 +22,7 @@ def describe(unfinished: list[InFlight]) -> str:
     for work in unfinished[:_MOST_SHOWN]:
         lines.append(f"  {work.description}\n")
         if work.task is not None:
-            frames = [(frame, frame.f_lineno) for frame in _telling_frames(work.task)]
+            frames = [(frame, frame.f_lineno) for frame in _relevant_frames(work.task)]
             stack = traceback.StackSummary.extract(frames[-_MOST_FRAMES:])
             lines.append(textwrap.indent("".join(stack.format()), "  "))
     if len(unfinished) > _MOST_SHOWN:
@@ -30,8 +30,8 @@ def describe(unfinished: list[InFlight]) -> str:
     return "".join(lines).rstrip()
 
 
-def _telling_frames(task: trio.lowlevel.Task) -> list[FrameType]:
-    """Those of the program's own code; if there are none, ours."""
+def _relevant_frames(task: trio.lowlevel.Task) -> list[FrameType]:
+    """The frames of the program's own code or, if there are none, those of trioqueue."""
     frames = [frame for frame in _frames(task) if _package(frame) not in _PLUMBING]
     return [frame for frame in frames if _package(frame) != "trioqueue"] or frames
 
@@ -40,7 +40,7 @@ def _frames(task: trio.lowlevel.Task) -> list[FrameType]:
     """Follows the task to the asyncio loop or the handler's thread that it is waiting for."""
     frames = list(_awaited_frames(task.coro))
     waited_for = task.custom_sleep_data
-    if isinstance(waited_for, Call) and (asyncio_task := waited_for.task) is not None:
+    if isinstance(waited_for, AsyncioCall) and (asyncio_task := waited_for.task) is not None:
         # Code that blocks its loop is on that thread's stack, and awaits nothing.
         awaited = list(_awaited_frames(asyncio_task.get_coro()))
         return frames + (_thread_frames_from(lambda frame: frame in awaited[:1]) or awaited)

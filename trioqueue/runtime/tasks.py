@@ -7,7 +7,7 @@ import attrs
 
 @attrs.frozen
 class BackgroundTask:
-    """Shutdown waits for a task until the deadline, and cancels a daemon at once."""
+    """A loop from `app.task`. Shutdown waits for it until the deadline, or cancels a daemon."""
 
     function: Callable[[], Awaitable[object]]
     daemon: bool = False

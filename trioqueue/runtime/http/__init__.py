@@ -3,7 +3,6 @@
 from trioqueue.model.errors import needs_extra
 
 with needs_extra("http"):
-    from trioqueue.runtime.http.asgi import ASGIApp
     from trioqueue.runtime.http.server import HttpServer
 
-__all__ = ["ASGIApp", "HttpServer"]
+__all__ = ["HttpServer"]

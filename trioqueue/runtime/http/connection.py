@@ -45,8 +45,11 @@ class Site:
     context: WorkerContext = attrs.Factory(lambda: WorkerContext(max_requests=None))
 
 
-class Connection:
-    """Stands in for Hypercorn's `TCPServer`, and for the task group that its protocols use."""
+class HttpConnection:
+    """Feeds one client's bytes to Hypercorn's protocols, and runs a task for each request.
+
+    It replaces Hypercorn's `TCPServer`, and the task group that its protocols use.
+    """
 
     def __init__(self, site: Site, wire: Wire, client: Address, server: Address) -> None:
         self._site = site
@@ -62,7 +65,7 @@ class Connection:
         self._exchanges: set[Exchange] = set()
         self._idle_since = trio.current_time()
         self._used = False
-        self._unwanted = site.draining.is_set()
+        self._closes_when_idle = site.draining.is_set()
         self._closed = False
         self._context: contextvars.Context
         self._tasks: trio.Nursery
@@ -75,14 +78,14 @@ class Connection:
         try:
             with self._whole:
                 async with trio.open_nursery() as self._tasks:
-                    await self._converse()
+                    await self._read_requests()
         except Exception as error:
             log_error(error, "the HTTP connection from %s failed", self._client[0])
         finally:
             self._wire.close()
 
     def close_when_idle(self) -> None:
-        self._unwanted = True
+        self._closes_when_idle = True
         self._waiting.deadline = self._idle_deadline()
 
     def interrupt(self) -> None:
@@ -95,7 +98,7 @@ class Connection:
             InFlight(f"HTTP connection from {self._client[0]}, which has not finished sending")
         ]
 
-    async def _converse(self) -> None:
+    async def _read_requests(self) -> None:
         with self._reading:
             try:
                 await self._read_until_end()
@@ -146,7 +149,7 @@ class Connection:
     def _idle_deadline(self) -> float:
         if self._protocol.busy:
             return math.inf
-        if not self._unwanted or self._protocol.expects_bytes:
+        if not self._closes_when_idle or self._protocol.expects_bytes:
             return self._idle_since + IDLE_TIMEOUT
         grace = self._site.grace
         return self._idle_since + (min(_TURNAROUND, grace) if self._used else grace)

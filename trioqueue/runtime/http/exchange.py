@@ -14,7 +14,7 @@ from trioqueue.runtime.http.asgi import ASGIApp, Message, Scope, call_app
 # Hypercorn's end of an exchange. `None` tells it that the app has returned.
 ToClient = Callable[[Message | None], Awaitable[None]]
 
-# Well within the 60 s after which common load balancers cut a silent connection.
+# Well within the 60 s after which common load balancers close a silent connection.
 PING_INTERVAL = 20.0
 # How long a client gets to answer the app's close frame.
 CLOSE_TIMEOUT = 10.0
@@ -28,6 +28,8 @@ class WebSocketClosed(ConnectionError):
 
 
 class Exchange(ABC):
+    """One call of the ASGI app, and the messages that pass between it and the client."""
+
     def __init__(self, scope: Scope, to_client: ToClient) -> None:
         self._scope = scope
         self._to_client = to_client
@@ -81,6 +83,8 @@ class Exchange(ABC):
 
 
 class HttpExchange(Exchange):
+    """An HTTP request and its response, trailers included."""
+
     def __init__(self, scope: Scope, to_client: ToClient) -> None:
         super().__init__(scope, to_client)
         self._last_part = "http.response.body"
@@ -98,7 +102,7 @@ class HttpExchange(Exchange):
 
     async def _send(self, message: Message) -> None:
         await trio.lowlevel.checkpoint()
-        if self._answered:  # ASGI has whatever follows a response ignored
+        if self._answered:  # ASGI says to ignore what is sent after the response
             return
         kind = message["type"]
         if kind == "http.response.start" and message.get("trailers"):
@@ -115,7 +119,10 @@ class HttpExchange(Exchange):
 
 
 class WebSocketExchange(Exchange):
-    """Says "going away" once `draining` is set, and waits `grace` seconds for the reply."""
+    """A WebSocket, kept alive by pings.
+
+    Once `draining` is set it closes as "going away", and waits `grace` seconds for the reply.
+    """
 
     def __init__(
         self,

@@ -13,6 +13,8 @@ E = TypeVar("E", bound=TrioqueueError)
 
 
 class Lifespan:
+    """Runs an ASGI app's startup and shutdown, and holds the `state` that requests share."""
+
     def __init__(self, app: ASGIApp | None) -> None:
         self.state: dict[str, Any] = {}
         self._app = app

@@ -1,4 +1,7 @@
-"""Hypercorn's HTTP/1 and HTTP/2 state machines, taught to wind down. These are its internals."""
+"""Hypercorn's HTTP/1 and HTTP/2 state machines, with graceful shutdown.
+
+These subclass its internals, which is why its minor version is pinned.
+"""
 
 import sys
 import time
@@ -33,7 +36,7 @@ def hypercorn_config() -> Config:
     config.errorlog = None
     config.include_date_header = False  # it would be added to the app's own
     config.include_server_header = False
-    # At its limit Hypercorn cuts an HTTP/2 connection, with the requests in flight on it.
+    # At its limit Hypercorn closes an HTTP/2 connection, with the requests in flight on it.
     config.keep_alive_max_requests = sys.maxsize
     return config
 
@@ -52,6 +55,8 @@ def _dated(event: stream_events.Event) -> stream_events.Event:
 
 
 class Http1(H11Protocol):
+    """HTTP/1 on one connection. Responses say `Connection: close` unless `keeps_alive()`."""
+
     def __init__(self, *arguments: Any, keeps_alive: Callable[[], bool]) -> None:
         super().__init__(*arguments)
         self._keeps_alive = keeps_alive
@@ -103,7 +108,7 @@ class Http1(H11Protocol):
             await self._send_error_response(400)
 
     async def say_goodbye(self) -> None:
-        """HTTP/1 has no way to."""
+        """Does nothing: HTTP/1 has no equivalent of HTTP/2's GOAWAY frame."""
 
     async def _send_error_response(self, status_code: int) -> None:
         # Through `stream_send`, for its date.
@@ -129,6 +134,8 @@ class _Backlog:
 
 
 class Http2(H2Protocol):
+    """HTTP/2 on one connection. New streams are refused unless `takes_requests()`."""
+
     def __init__(self, *arguments: Any, takes_requests: Callable[[], bool]) -> None:
         super().__init__(*arguments)
         self._takes_requests = takes_requests
@@ -180,7 +187,9 @@ class Http2(H2Protocol):
 
     async def _handle_events(self, events: list[h2.events.Event]) -> None:
         for event in events:
-            if isinstance(event, h2.events.RequestReceived) and (code := self._objection(event)):
+            if isinstance(event, h2.events.RequestReceived) and (
+                code := self._reason_to_refuse(event)
+            ):
                 self._reset(event.stream_id, code)
             elif isinstance(event, h2.events.DataReceived):
                 self._backlog(event.stream_id).data += event.data
@@ -211,7 +220,7 @@ class Http2(H2Protocol):
         if backlog.ended and (stream := self.streams.get(stream_id)):
             await stream.handle(stream_events.EndBody(stream_id))
 
-    def _objection(self, request: h2.events.RequestReceived) -> ErrorCodes | None:
+    def _reason_to_refuse(self, request: h2.events.RequestReceived) -> ErrorCodes | None:
         headers = dict(request.headers)
         if headers[b":method"].upper() == b"CONNECT":
             return ErrorCodes.HTTP_1_1_REQUIRED

@@ -13,7 +13,7 @@ from trioqueue.model.errors import TrioqueueError, UsageError
 from trioqueue.model.service import InFlight
 from trioqueue.model.settings import Settings
 from trioqueue.runtime.http.asgi import ASGIApp
-from trioqueue.runtime.http.connection import Address, Connection, Site
+from trioqueue.runtime.http.connection import Address, HttpConnection, Site
 from trioqueue.runtime.http.lifespan import Lifespan
 from trioqueue.runtime.http.listener import (
     BACKLOG,
@@ -56,7 +56,7 @@ class HttpServer:
         self._listener: socket.socket | None = None
         self._nursery: trio.Nursery
         self._accepting = trio.CancelScope()
-        self._connections: set[Connection] = set()
+        self._connections: set[HttpConnection] = set()
         self._emptied = trio.lowlevel.ParkingLot()
         self._last_complaint = -math.inf
 
@@ -151,11 +151,11 @@ class HttpServer:
         self._emptied.unpark_all()
 
     def _admit(self, client: socket.socket, address: Address) -> None:
-        connection = Connection(self._site, Wire(client), address[:2], client.getsockname()[:2])
+        connection = HttpConnection(self._site, Wire(client), address[:2], client.getsockname()[:2])
         self._connections.add(connection)
         self._nursery.start_soon(self._serve, connection, name="HTTP connection")
 
-    async def _serve(self, connection: Connection) -> None:
+    async def _serve(self, connection: HttpConnection) -> None:
         try:
             await connection.serve()
         finally:

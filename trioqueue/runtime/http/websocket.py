@@ -9,6 +9,8 @@ from wsproto.frame_protocol import CloseReason
 
 
 class WebSocketStream(WSStream):
+    """A WebSocket that reports the client's close code, and limits messages by their bytes."""
+
     _ending = CloseConnection(CloseReason.ABNORMAL_CLOSURE)
     _message_bytes = 0
 

@@ -11,6 +11,8 @@ SEND_TIMEOUT = 60.0
 
 
 class Wire:
+    """A client's non-blocking socket. Writes go out whole and in order, or time out."""
+
     def __init__(self, client: socket.socket) -> None:
         self._socket = client
         self._writing = trio.StrictFIFOLock()

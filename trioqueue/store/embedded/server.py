@@ -14,7 +14,7 @@ from psycopg import pq
 
 from trioqueue.model.errors import StartupError
 from trioqueue.store.embedded.binaries import find_binaries
-from trioqueue.store.embedded.keeper.home import PATIENCE, Home, child_environment
+from trioqueue.store.embedded.keeper.home import STEP_TIMEOUT, Home, child_environment
 from trioqueue.store.embedded.keeper.locks import FileLock, wait_until
 
 
@@ -84,13 +84,13 @@ def start_embedded(
 def _join_or_start(home: Home, use: FileLock, settings: Mapping[str, str]) -> None:
     gate = FileLock(home.gate_lock)
     try:
-        if not wait_until(lambda: gate.try_lock() and use.try_lock(shared=True), 2 * PATIENCE):
+        if not wait_until(lambda: gate.try_lock() and use.try_lock(shared=True), 2 * STEP_TIMEOUT):
             raise _failure(home, "another process is stuck starting or stopping it; end that one")
         if not _is_held(home.keeper_lock):
             _start_keeper(home, gate, settings)
         gate.unlock()
     finally:
-        # After an interruption the keeper's copy keeps the gate shut until the start is over.
+        # Not unlocked: if we were interrupted, the keeper holds the lock until the start is over.
         gate.close()
 
 

@@ -19,7 +19,7 @@ def main(folder: str, binaries: str, settings: str, gate_fd: str) -> None:
     _detach()
     home = Home(Path(folder))
     gate = FileLock(int(gate_fd))
-    # The order matters: whoever gets the gate or a share next must find no keeper.
+    # The keeper lock is released first, so that whoever gets one of the others finds no keeper.
     with gate, FileLock(home.users_lock) as users, FileLock(home.keeper_lock) as keeper:
         keeper.lock()
         try:
@@ -66,4 +66,4 @@ def _keep_running(cluster: Cluster, users: FileLock) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-    os._exit(0)  # the last user is already on its way out; do not outlast it
+    os._exit(0)  # skips the interpreter's cleanup, so that the keeper ends before its last user

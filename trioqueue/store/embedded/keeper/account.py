@@ -1,7 +1,7 @@
 """Runs programs as the server's user. PostgreSQL refuses root, so root uses `nobody`.
 
-`nobody` cannot pass through a folder such as root's home, and we open up nobody's folders. So
-the data is handed over as an open descriptor, and programs that are out of reach are copied.
+`nobody` cannot pass through a folder such as root's home, and we never loosen a folder's mode.
+So the data is handed over as an open descriptor, and programs that are out of reach are copied.
 """
 
 import ctypes
@@ -23,23 +23,25 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 class Account:
+    """The operating system's user that PostgreSQL runs as: ours or, under root, another."""
+
     def __init__(self, data: Path) -> None:
-        self.is_borrowed = os.geteuid() == 0
+        self.drops_root = os.geteuid() == 0
         self._environment = child_environment()
-        self._identity = _identity_for(data) if self.is_borrowed else {}
+        self._identity = _identity_for(data) if self.drops_root else {}
 
     def make_folder(self, path: Path) -> None:
         path.mkdir(mode=0o700)
-        if self.is_borrowed:
+        if self.drops_root:
             os.chown(path, self._identity["user"], self._identity["group"])
 
     def can_reach(self, path: Path) -> bool:
         probe = ["/bin/sh", "-c", 'test -x "$0"', str(path)]
-        return not self.is_borrowed or self.spawn(probe).wait() == 0
+        return not self.drops_root or self.spawn(probe).wait() == 0
 
     def path_to(self, folder: Path, fd: int) -> str:
         """How a program that inherits `fd`, which is open on `folder`, can name that folder."""
-        return f"/proc/self/fd/{fd}" if self.is_borrowed else str(folder)
+        return f"/proc/self/fd/{fd}" if self.drops_root else str(folder)
 
     def spawn(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
         return subprocess.Popen(

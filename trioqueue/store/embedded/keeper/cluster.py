@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from .account import Account
-from .home import PATIENCE, PORT, SUPERUSER, Home, KeeperError
+from .home import PORT, STEP_TIMEOUT, SUPERUSER, Home, KeeperError
 from .locks import FileLock, wait_until
 from .scratch import PREFIX, make_scratch, remove_scratch
 
@@ -45,6 +45,8 @@ class _PidFile(NamedTuple):
 
 
 class Cluster:
+    """One PostgreSQL data folder and its server process, which listens on a Unix socket only."""
+
     def __init__(
         self, home: Home, account: Account, binaries: Path, settings: Mapping[str, str]
     ) -> None:
@@ -95,8 +97,8 @@ class Cluster:
             pid_file = _PidFile.read(self._home)
             return pid_file.pid == str(server.pid) and pid_file.status == "ready"
 
-        if not wait_until(is_ready, PATIENCE):
-            raise KeeperError(f"postgres was not ready within {PATIENCE:.0f} s")
+        if not wait_until(is_ready, STEP_TIMEOUT):
+            raise KeeperError(f"postgres was not ready within {STEP_TIMEOUT:.0f} s")
 
     def stop(self, mode: signal.Signals = FAST_SHUTDOWN) -> None:
         for number in (mode, IMMEDIATE_SHUTDOWN, signal.SIGKILL):
@@ -149,7 +151,7 @@ def _clear_remains(home: Home) -> None:
     with FileLock(home.server_lock) as alive:
         if not alive.try_lock():
             _stop_orphan(_PidFile.read(home))
-            if not wait_until(alive.try_lock, PATIENCE):
+            if not wait_until(alive.try_lock, STEP_TIMEOUT):
                 raise KeeperError("processes of an earlier server still run there; end them")
         # PostgreSQL would refuse an empty file, or one whose pid has since been reused.
         # The file of a server that someone started by hand is left for PostgreSQL to judge.

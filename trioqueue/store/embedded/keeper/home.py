@@ -10,7 +10,7 @@ from .locks import open_private
 
 SUPERUSER = "postgres"
 PORT = 5432  # only names the socket file
-PATIENCE = 300.0  # seconds for one step; recovery after a crash can be slow
+STEP_TIMEOUT = 300.0  # seconds for one step; recovery after a crash can be slow
 
 
 class KeeperError(Exception):
@@ -18,7 +18,10 @@ class KeeperError(Exception):
 
 
 class Home:
-    """A private subfolder holds everything, so the user's folder keeps its files and its mode."""
+    """The paths of one embedded server.
+
+    All are in a private subfolder, so the user's folder keeps its files and its mode.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

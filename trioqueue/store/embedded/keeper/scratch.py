@@ -24,7 +24,7 @@ def make_scratch(home: Home, account: Account) -> Path:
         scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=_temporary_root(account)))
         home.scratch_link.unlink(missing_ok=True)
         home.scratch_link.symlink_to(scratch)
-    if account.is_borrowed:
+    if account.drops_root:
         scratch.chmod(0o711)
     account.make_folder(home.socket_folder())
     return scratch
