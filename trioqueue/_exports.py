@@ -1,9 +1,17 @@
 """The public names of the package."""
 
 from trioqueue.app import App, Router
+from trioqueue.app.declarations import HandlerDecorator
+from trioqueue.app.jobs import Jobs
 from trioqueue.app.kinds import job, untyped
-from trioqueue.app.topics import Topic
+from trioqueue.app.queues import Queues
+from trioqueue.app.schedules import Schedules
+from trioqueue.app.subscriptions import Topics
+from trioqueue.app.sync import SyncApp, SyncJobs, SyncQueues, SyncSchedules, SyncTopics, SyncWorkers
+from trioqueue.app.topics import SyncTopic, Topic
+from trioqueue.app.workers import Workers
 from trioqueue.engine.record.observers import EventStream
+from trioqueue.model.durations import Duration
 from trioqueue.model.errors import (
     CancelJob,
     ConfigurationError,
@@ -25,60 +33,99 @@ from trioqueue.model.errors import (
     UsageError,
 )
 from trioqueue.model.events import Event, EventType, Metric
-from trioqueue.model.job import Job
-from trioqueue.model.messages import Message, Publish, Published, SubscriptionInfo
+from trioqueue.model.filters import JobFilters, States
+from trioqueue.model.job import Job, SyncJob
+from trioqueue.model.job_args import JobArgs
+from trioqueue.model.kinds import KeySource
+from trioqueue.model.messages import Message, Publish, Published, PublishOptions, SubscriptionInfo
+from trioqueue.model.omitted import Omitted
 from trioqueue.model.operations import Activity, Finding, WorkerInfo
-from trioqueue.model.options import Insert, Inserted
+from trioqueue.model.options import Insert, Inserted, InsertOptions, Key
 from trioqueue.model.queues import Queue, QueueStats, Rate
 from trioqueue.model.records import AttemptError, JobRecord
-from trioqueue.model.schedules import PeriodicJob, ScheduleInfo
-from trioqueue.model.settings import Settings
-from trioqueue.model.states import State
+from trioqueue.model.retry import RetryPolicy
+from trioqueue.model.schedules import PeriodicJob, ScheduleInfo, Ticks
+from trioqueue.model.settings import RunnerName, SettingArguments, Settings
+from trioqueue.model.states import State, StateName
 from trioqueue.model.steps import StepRecord
 from trioqueue.model.unique import Unique
-from trioqueue.plugins.base import SUCCESS, InsertBatch, InsertParams, Plugin, plugin
-from trioqueue.runtime.resources import Resource
+from trioqueue.plugins.base import (
+    SUCCESS,
+    BatchConnection,
+    HookResult,
+    InsertBatch,
+    InsertParams,
+    MiddlewareContext,
+    Plugin,
+    PluginFunctions,
+    Success,
+    WorkEndResult,
+    plugin,
+)
+from trioqueue.runtime.resources import Resource, ResourceContext
 from trioqueue.runtime.shutdown import Shutdown, ShutdownResult
+from trioqueue.store.connection.transactions import Connection
 
 __all__ = [
     "SUCCESS",
     "Activity",
     "App",
     "AttemptError",
+    "BatchConnection",
     "CancelJob",
     "ConfigurationError",
+    "Connection",
     "DatabaseUnavailable",
     "DuplicateJob",
+    "Duration",
     "Event",
     "EventStream",
     "EventType",
     "Finding",
+    "HandlerDecorator",
+    "HookResult",
     "Insert",
     "InsertBatch",
+    "InsertOptions",
     "InsertParams",
     "Inserted",
     "InvalidJob",
     "Job",
+    "JobArgs",
     "JobChanged",
+    "JobFilters",
     "JobNotFound",
     "JobNotOwned",
     "JobRecord",
+    "Jobs",
+    "Key",
+    "KeySource",
     "Message",
     "Metric",
+    "MiddlewareContext",
     "MissingExtra",
+    "Omitted",
     "PeriodicJob",
     "Plugin",
     "PluginError",
+    "PluginFunctions",
     "PoolTimeout",
     "Publish",
+    "PublishOptions",
     "Published",
     "Queue",
     "QueueStats",
+    "Queues",
     "Rate",
     "Resource",
+    "ResourceContext",
+    "RetryPolicy",
     "Router",
+    "RunnerName",
     "ScheduleInfo",
+    "Schedules",
     "SchemaError",
+    "SettingArguments",
     "Settings",
     "Shutdown",
     "ShutdownResult",
@@ -86,14 +133,29 @@ __all__ = [
     "Snooze",
     "StartupError",
     "State",
+    "StateName",
+    "States",
     "StepRecord",
     "SubscriptionInfo",
     "SubscriptionNotFound",
+    "Success",
+    "SyncApp",
+    "SyncJob",
+    "SyncJobs",
+    "SyncQueues",
+    "SyncSchedules",
+    "SyncTopic",
+    "SyncTopics",
+    "SyncWorkers",
+    "Ticks",
     "Topic",
+    "Topics",
     "TrioqueueError",
     "Unique",
     "UsageError",
+    "WorkEndResult",
     "WorkerInfo",
+    "Workers",
     "job",
     "plugin",
     "untyped",

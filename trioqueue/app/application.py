@@ -1,4 +1,4 @@
-"""The app: its settings, its ways in, and the methods that producers call."""
+"""The app: its settings, the ways to run it, and the methods that producers call."""
 
 import os
 from collections.abc import (
@@ -32,10 +32,11 @@ from trioqueue.model.checks import check_int
 from trioqueue.model.current import using_app
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import ConfigurationError, UsageError
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import check_retry
 from trioqueue.model.omitted import OMITTED
 from trioqueue.model.operations import Finding
-from trioqueue.model.options import Inserted, InsertOptions
+from trioqueue.model.options import Insert, Inserted, InsertOptions
 from trioqueue.model.queues import Queue, check_queues
 from trioqueue.model.retry import RetryPolicy
 from trioqueue.model.settings import SettingArguments, Settings, load_settings
@@ -82,7 +83,7 @@ class App(Router):
         self._retry = check_retry(retry)
         self._http = http
         self._asyncio_loop = AsyncioLoop()
-        # Of the latest run.
+        # The server and the worker of the latest run.
         self._server: HttpServer | None = None
         self._worker: Worker | None = None
         self._client = self._new_client(
@@ -118,7 +119,7 @@ class App(Router):
         finally:
             self._replace_client(self._new_client(before))
 
-    # The ways in.
+    # Connecting and running.
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Self]:
@@ -189,7 +190,7 @@ class App(Router):
     # Producing.
 
     async def insert(
-        self, args: object, *, conn: object = OMITTED, **options: Unpack[InsertOptions]
+        self, args: JobArgs, *, conn: object = OMITTED, **options: Unpack[InsertOptions]
     ) -> Inserted:
         """Insert one job, in `conn`'s transaction if one is given."""
         client = self._client
@@ -198,7 +199,11 @@ class App(Router):
         return inserted
 
     async def insert_many(
-        self, jobs: Iterable[object], *, conn: object = OMITTED, **options: Unpack[InsertOptions]
+        self,
+        jobs: Iterable[JobArgs | Insert],
+        *,
+        conn: object = OMITTED,
+        **options: Unpack[InsertOptions],
     ) -> list[Inserted]:
         """Insert all of `jobs` or none. Wrap one in `Insert` to give it options of its own."""
         client = self._client
@@ -243,7 +248,7 @@ class App(Router):
         super()._check(declarations)
         for declaration in declarations:
             if isinstance(declaration, HandlerSpec):
-                # Finds the mistakes of the kind's plugins.
+                # Raises now if one of the kind's plugins is written wrongly.
                 _resolve(self._client.registry, declaration)
 
     def _accept(self, declarations: Sequence[Declaration]) -> None:

@@ -13,7 +13,7 @@ from trioqueue.model.job import Job
 from trioqueue.model.kinds import Kind
 from trioqueue.model.queues import Queue
 from trioqueue.model.schedules import PeriodicJob
-from trioqueue.model.settings import Runner, check_runner
+from trioqueue.model.settings import RunnerName, check_runner
 from trioqueue.runtime.parts import name_of
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.tasks import BackgroundTask
@@ -31,12 +31,12 @@ class HandlerSpec:
     kind: Kind
     function: Callable[[Job[Any]], Any]
     is_async: bool
-    runner: Runner | None
+    runner: RunnerName | None
     # For a subscriber, the limits of its subscription.
     subscription: Queue | None = None
 
 
-class Registers(Protocol[Args_co]):
+class HandlerDecorator(Protocol[Args_co]):
     """A decorator for a function of one argument, which it returns unchanged."""
 
     def __call__(self, function: Callable[[Args_co], R], /) -> Callable[[Any], R]: ...
@@ -75,7 +75,10 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def tolerating_a_blocking_wrapper(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A plain decorator may run its `async def` itself. That work is done, and must not repeat."""
+    """Allows for a plain decorator that runs its `async def` to the end and returns the result.
+
+    Awaiting that result would fail the job, and so repeat work that is done.
+    """
     if inspect.iscoroutinefunction(function) or not is_async(function):
         return function
     has_warned = False
@@ -96,7 +99,7 @@ def tolerating_a_blocking_wrapper(function: Callable[[Any], Any]) -> Callable[[A
     return functools.wraps(function)(call)
 
 
-def check_handler(function: Callable[..., Any], argument: str, runner: Runner | None) -> None:
+def check_handler(function: Callable[..., Any], argument: str, runner: RunnerName | None) -> None:
     name = name_of(function)
     if not callable(function):
         raise ConfigurationError(f"a handler must be a function, not a {name}")

@@ -41,7 +41,7 @@ def make_plan(app: "App") -> Plan:
             from trioqueue.runtime.http import HttpServer
 
             app._server = HttpServer(app._http, settings, is_ready, plugin_routes(app))
-            # First: if its port is taken, no job has been claimed.
+            # It starts first, so that a port in use fails the start before any job is claimed.
             made.append(app._server)
         if uses_database:
             app._worker = client.make_worker(config, app._asyncio_loop)
@@ -81,7 +81,7 @@ def worker_config(app: "App") -> WorkerConfig:
 
 
 def _chosen(queues: Iterable[str], only: frozenset[str] | None) -> set[str]:
-    """A subscription answers to `welcome@signups`, to `welcome` and to `signups`."""
+    """The queues that `only` selects. `welcome` and `signups` both select `welcome@signups`."""
     names = {queue: {queue, *queue.split("@")} for queue in queues}
     if only is None:
         return set(names)
@@ -105,7 +105,7 @@ def _all_plugins(app: "App") -> Iterable[Plugin]:
 
 
 def _once_a_run(app: "App", point: str) -> list[Method]:
-    """The app's own, then those of its kinds: once each, however many kinds share a plugin."""
+    """The methods for `point` of the app's plugins, then of its kinds', each only once."""
     registry = app._client.registry
     stacks = [registry.plugins, *(handler.plugins for handler in registry.handlers.values())]
     return merge(stack[point] for stack in stacks)

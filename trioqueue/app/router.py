@@ -2,13 +2,14 @@
 
 import weakref
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from trioqueue.app.declarations import (
     Declaration,
+    HandlerDecorator,
     HandlerSpec,
-    Registers,
     TopicName,
     check_handler,
     identities,
@@ -20,12 +21,13 @@ from trioqueue.model.checks import MAX_INT, check_name
 from trioqueue.model.durations import Duration
 from trioqueue.model.errors import ConfigurationError, InvalidJob
 from trioqueue.model.job import Job
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import KeySource, kind_of
 from trioqueue.model.options import InsertOptions, check_options
 from trioqueue.model.schedules import PeriodicJob, parse_schedule, parse_zone
-from trioqueue.model.settings import Runner
+from trioqueue.model.settings import RunnerName
 from trioqueue.runtime.parts import name_of
-from trioqueue.runtime.resources import Manager, Resource
+from trioqueue.runtime.resources import Resource, ResourceContext
 from trioqueue.runtime.tasks import BackgroundTask
 
 if TYPE_CHECKING:
@@ -42,10 +44,13 @@ class Router:
     def __init__(self) -> None:
         self._declarations: list[Declaration] = []
         self._taken: set[Hashable] = set()
-        # Told of later declarations too, so that the order of imports does not matter.
+        # The routers that include this one. They get its later declarations too, so that the
+        # order of imports does not matter.
         self._includers: weakref.WeakKeyDictionary[Router, None] = weakref.WeakKeyDictionary()
 
-    def handler(self, kind: type[T], *, runner: Runner | None = None) -> Registers[Job[T]]:
+    def handler(
+        self, kind: type[T], *, runner: RunnerName | None = None
+    ) -> HandlerDecorator[Job[T]]:
         """Register the function that works the jobs of `kind`.
 
         An `async def` runs on trio, or on asyncio with `runner="asyncio"`; a `def`, in a thread.
@@ -72,7 +77,7 @@ class Router:
         self,
         name: str,
         schedule: str | Duration,
-        args: object,
+        args: JobArgs | Callable[[datetime], JobArgs | Awaitable[JobArgs | None] | None],
         *,
         timezone: str | ZoneInfo = "UTC",
         **options: Unpack[InsertOptions],
@@ -114,7 +119,7 @@ class Router:
         return function
 
     def resource(
-        self, factory: Callable[[], Manager[T]], *, runner: Runner | None = None
+        self, factory: Callable[[], ResourceContext[T]], *, runner: RunnerName | None = None
     ) -> Resource[T]:
         """Register a client that opens before any handler runs, and closes after the last."""
         resource = Resource(factory, runner, self._apps)
@@ -139,7 +144,7 @@ class Router:
             yield from includer._with_includers()
 
     def _declare(self, declarations: Sequence[Declaration]) -> None:
-        """All of them everywhere, or none anywhere."""
+        """Adds them to this router and all that include it, or to none if any refuses one."""
         routers = list(self._with_includers())
         for router in routers:
             router._check(declarations)

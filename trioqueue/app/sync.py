@@ -19,7 +19,10 @@ T = TypeVar("T")
 def blocking(
     app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]], *, inserts: bool = False
 ) -> Callable[P, T]:
-    """`inserts` has it use a framework's connection even outside that framework's transactions."""
+    """`method`, as a blocking function.
+
+    With `inserts`, `conn` defaults to a framework's connection, even outside a transaction.
+    """
 
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -27,7 +30,7 @@ def blocking(
         if inserts and "conn" not in kwargs and (conn := sync._default_conn()) is not None:
             kwargs["conn"] = conn
         if kwargs.get("conn") is None:
-            # A loop that the app does not use, such as a notebook's, is its caller's to hold up.
+            # Blocking a loop that the app does not use, such as a notebook's, is allowed.
             if is_on_a_loop() and _uses_this_loop(sync._app):
                 raise UsageError(
                     "a blocking call would stall the event loop of this thread; use "

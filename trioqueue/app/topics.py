@@ -5,11 +5,11 @@ import math
 import weakref
 from collections.abc import Callable, Iterable
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
 from trioqueue.app.declarations import (
+    HandlerDecorator,
     HandlerSpec,
-    Registers,
     check_handler,
     is_async,
     tolerating_a_blocking_wrapper,
@@ -21,6 +21,7 @@ from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.durations import Duration
 from trioqueue.model.errors import ConfigurationError, InvalidJob, UsageError
 from trioqueue.model.job import Job
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import KeySource, Kind, check_retry, fields_of, key_function
 from trioqueue.model.messages import (
     Message,
@@ -37,7 +38,7 @@ from trioqueue.model.options import Insert
 from trioqueue.model.queues import Queue, Rate
 from trioqueue.model.records import JobRecord
 from trioqueue.model.retry import RetryPolicy
-from trioqueue.model.settings import Runner, check_timeout
+from trioqueue.model.settings import RunnerName, check_timeout
 from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.stack import as_list
 from trioqueue.store.connection import transactions
@@ -54,7 +55,10 @@ _WARN_EVERY = 60.0
 
 
 class Topic(Generic[T]):
-    """Made by `app.topic` or `router.topic`."""
+    """A named stream of messages of one class, each delivered to every subscription.
+
+    Made by `app.topic` or `router.topic`.
+    """
 
     def __init__(self, router: "Router", name: str, cls: type[T], key: KeySource | None) -> None:
         self.name = check_name(name, "the name of a topic", ConfigurationError)
@@ -76,9 +80,9 @@ class Topic(Generic[T]):
 
     @property
     def app(self) -> "App":
-        """The app that includes it. Of several, the one that the caller works for.
+        """The app that includes it. If several do, the one whose handler or block is calling.
 
-        Outside them all, it is the only one that is connected, or with none connected the latest.
+        Failing that, the only one that is connected, or, if none is, the last to include it.
         """
         if not (apps := self._router._apps()):
             raise UsageError(f"topic {self.name} belongs to no app yet; call app.include(router)")
@@ -105,9 +109,9 @@ class Topic(Generic[T]):
         timeout: Duration | None = 30,
         retry: RetryPolicy | None = None,
         max_attempts: int = 100,
-        runner: Runner | None = None,
+        runner: RunnerName | None = None,
         plugins: Iterable[Plugin] = (),
-    ) -> Registers[Message[T]]:
+    ) -> HandlerDecorator[Message[T]]:
         """Register a subscriber. Delivery is `ordered` if the topic has a key."""
         queue_name = delivery_queue(self.name, name, ConfigurationError)
         if ordered is None:
@@ -117,7 +121,7 @@ class Topic(Generic[T]):
         kind = Kind(
             name=queue_name,
             cls=self.type,
-            # A subscriber takes what it needs from a message that others get too.
+            # A publisher may add fields for other subscribers, so unknown ones are dropped.
             ignored_fields=frozenset("*"),
             codec=self._kind.codec,
             options={"queue": queue_name, "priority": 0, "max_attempts": attempts},
@@ -158,7 +162,7 @@ class Topic(Generic[T]):
         conn = transactions.conn_for_insert(client.database, conn)
         items: Iterable[object] = (self._checked(message, options) for message in messages)
         if isinstance(messages, list | tuple):
-            items = list(items)  # which is encoded in batches
+            items = list(items)  # the inserter encodes a list in batches, which is faster
         answers = await client.inserter.insert(items, conn, as_insert_options(options), self._kind)
         published = [
             answer if isinstance(answer, Published) else Published(0, skipped=True)
@@ -203,7 +207,7 @@ class Topic(Generic[T]):
             )
         if isinstance(message, Publish):
             options: Any = as_insert_options(message.options, defaults)
-            return Insert(data, **options)
+            return Insert(cast(JobArgs, data), **options)
         return data
 
     def _warn_of_no_subscription(self, app: "App") -> None:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from trioqueue import App, Job, Plugin
+from trioqueue import App, Job, MiddlewareContext, Plugin
 
 _NO_JOB = dict.fromkeys(["job_id", "job_kind", "job_queue", "job_attempt"])
 
@@ -14,7 +14,7 @@ _current_job: ContextVar[Job[Any] | None] = ContextVar("trioqueue.logged_job", d
 
 
 class Logging(Plugin):
-    """Records get `job_id`, `job_kind`, `job_queue` and `job_attempt`; `None` outside a job.
+    """Adds `job_id`, `job_kind`, `job_queue` and `job_attempt` to logs; `None` outside a job.
 
     Creating one wraps the process's log record factory, so that a format which names those fields
     works from then on, whether or not the app is running.
@@ -28,12 +28,12 @@ class Logging(Plugin):
         _wrap_record_factory()  # in case someone has replaced it since
         yield
 
-    def work(self, job: Job[Any]) -> "_Working":
-        return _Working(job)
+    def work(self, job: Job[Any]) -> MiddlewareContext:
+        return _JobLogContext(job)
 
 
-class _Working:
-    """A class, because a generator would cost each job three times as much."""
+class _JobLogContext:
+    """Sets the current job for one attempt. A generator would cost three times as much."""
 
     __slots__ = ("_job", "_token")
 

@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 class AsyncioBridge:
-    """A resource of an app or a router: declare it before the resources that use it."""
+    """Lets trio handlers await asyncio code. Create it before the resources that use it."""
 
     def __init__(self, router: Router) -> None:
         self._router = router

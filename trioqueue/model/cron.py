@@ -1,7 +1,7 @@
 """Rewrites the ways that people spell a cron string into the one that cronsim reads.
 
-What cronsim reads already is left as it is, because a schedule whose text changes is taken for a
-new one. What means nothing is left too, for cronsim to refuse.
+A string that cronsim already reads is left as it is, because a schedule whose text changes counts
+as a new one. An invalid string is left too, for cronsim to refuse.
 """
 
 import re

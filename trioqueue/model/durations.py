@@ -4,6 +4,7 @@ import math
 import re
 from datetime import timedelta
 
+#: Seconds, or a `timedelta`.
 Duration = float | timedelta
 
 # Far above real use, and keeps every due time inside what `datetime` can hold.

@@ -91,7 +91,7 @@ class MissingExtra(StartupError, ImportError):
 
 @contextmanager
 def needs_extra(name: str) -> Iterator[None]:
-    """Round the imports of a feature's optional packages."""
+    """Turns a failed import in the block into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

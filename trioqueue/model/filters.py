@@ -10,12 +10,12 @@ from trioqueue.model.errors import InvalidJob
 from trioqueue.model.options import Key, check_key
 from trioqueue.model.states import State, StateName
 
-# One state, or several.
+#: One state, or several.
 States = State | StateName | Iterable[State | StateName]
 
 
 class JobFilters(TypedDict, total=False):
-    """A job must match all that are given."""
+    """The filters that the methods of `app.jobs` take. A job must match all that are given."""
 
     state: States | None
     queue: str | None
@@ -67,7 +67,7 @@ def check_filters(filters: Mapping[str, object]) -> Selection:
 
 
 def check_bulk_filters(filters: Mapping[str, object], everything: object) -> Selection:
-    """A change refuses what is probably a slip, and would take more jobs than were meant."""
+    """Like `check_filters`, but refuses a `None` or no filter, which would change every job."""
     selection = check_filters(filters)
     for name, value in filters.items():
         if value is None:

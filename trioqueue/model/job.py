@@ -26,7 +26,7 @@ class StepRunner(Protocol):
 
 
 class JobContext(Protocol):
-    """What a job asks of the run that it belongs to."""
+    """The engine's side of a `Job`: decodes its args, and does its database work."""
 
     @property
     def app(self) -> App: ...
@@ -117,7 +117,7 @@ class Job(Generic[Args]):
 
     @property
     def message_id(self) -> int | None:
-        """Of the message that this job delivers, if it does."""
+        """The id of the Pub/Sub message that this job delivers; `None` for any other job."""
         return self._attempt.message_id
 
     @property

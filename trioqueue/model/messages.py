@@ -131,7 +131,7 @@ def delivery_retry(job: Job[Any]) -> float:
 def as_insert_options(
     options: Mapping[str, Any], defaults: Mapping[str, Any] = {}
 ) -> dict[str, object]:
-    """Attributes travel in the metadata."""
+    """The options of a publish as those of an insert, with attributes stored in the metadata."""
     check_known(options, PublishOptions.__annotations__, "option", InvalidJob)
     converted = {name: value for name, value in options.items() if value is not None}
     if "attributes" not in converted and "metadata" not in converted:

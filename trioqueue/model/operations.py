@@ -8,7 +8,7 @@ import attrs
 
 @attrs.frozen
 class WorkerInfo:
-    """One running app. One that is not `live` has let its lease lapse, and awaits a rescue."""
+    """One running app. One that is not `live` has lost its lease; its jobs will be rescued."""
 
     id: int
     #: Its host and process id.
@@ -31,7 +31,7 @@ class Activity:
     seconds: int
     completed: int
     failed: int
-    #: The most seconds for which a job that was claimed then had been due.
+    #: The longest time, in seconds, from due to claimed, of the jobs claimed in that period.
     longest_wait: float
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from trioqueue.model.durations import MAX_SECONDS, Duration
 from trioqueue.model.job import Job
 
-# Given the job that failed: the wait, the time of the next attempt, or None for the default.
+#: Given the job that failed: the wait, the time of the next attempt, or None for the default.
 RetryPolicy = Callable[[Job[Any]], Duration | datetime | None]
 
 # Its own generator, so that retries neither follow nor disturb a program's seed.

@@ -18,6 +18,8 @@ _SHORTEST_INTERVAL = 0.1
 
 
 class Ticks(Protocol):
+    """The times at which a schedule fires: an interval, or a cron string in a time zone."""
+
     @property
     def spec(self) -> str:
         """In words. Two schedules with the same spec tick alike."""
@@ -28,7 +30,7 @@ class Ticks(Protocol):
 
 @attrs.frozen
 class Interval:
-    """Counted from 1970, so that every process agrees on the ticks."""
+    """Ticks a fixed time apart, counted from 1970 so that every process agrees on them."""
 
     length: timedelta
 
@@ -42,6 +44,8 @@ class Interval:
 
 @attrs.frozen
 class Cron:
+    """Ticks when the clocks of `zone` match a cron string, across changes of daylight saving."""
+
     expression: str
     zone: zoneinfo.ZoneInfo
 
@@ -50,8 +54,8 @@ class Cron:
         return f"{self.expression} in {self.zone.key}"
 
     def after(self, moment: datetime) -> datetime:
-        # cronsim gets wall-clock times only: its own steps go astray where clocks move by half an
-        # hour. If clocks are about to go back, earlier wall times are still to come.
+        # cronsim is given naive times, because it errs in zones whose clocks move by half an hour.
+        # If clocks are about to go back, earlier local times will recur, so start from those.
         starts = [
             self._wall(moment + ahead) - ahead for ahead in (timedelta(0), timedelta(hours=3))
         ]
@@ -64,7 +68,10 @@ class Cron:
         raise CronSimError("it never matches")
 
     def _instants(self, wall: datetime) -> list[datetime]:
-        """A schedule with * for its minute or hour follows real time. Any other fires once."""
+        """When the local time `wall` ticks, if a change of the clocks skips or repeats it.
+
+        With * for the minute or hour, whenever clocks show it. Otherwise exactly once.
+        """
         minute, hour = self.expression.split()[-5:-3]
         if minute.startswith("*") or hour.startswith("*"):
             return self._showing(wall)
@@ -82,7 +89,7 @@ class Cron:
 
 
 def latest_tick(ticks: Ticks, first: datetime, until: datetime) -> datetime:
-    """The last tick from `first` to `until`, found by halving: millions may have been missed."""
+    """The last tick from `first` to `until`, by bisection: millions may have been missed."""
     latest, high = first, until
     while (following := ticks.after(latest)) <= high:
         middle = following + (high - following) / 2

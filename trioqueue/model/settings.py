@@ -11,7 +11,8 @@ from trioqueue.model.checks import check_int, check_known, check_stored_name
 from trioqueue.model.durations import Duration, parse_duration, to_seconds
 from trioqueue.model.errors import ConfigurationError
 
-Runner = Literal["trio", "asyncio"]
+#: The event loop on which an `async def` handler or a resource runs.
+RunnerName = Literal["trio", "asyncio"]
 
 _DAY = 86400.0
 _SCHEMA = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,62}")
@@ -47,7 +48,7 @@ def _count(value: object, name: str) -> int:
 
 
 def _payload_limit(value: object, name: str) -> int:
-    # A jsonb value, which is what SQL users see, holds 256 MiB at most.
+    # The SQL views show payloads as jsonb, which holds 256 MiB at most.
     return check_int(value, name, ConfigurationError, high=128 * 2**20)
 
 
@@ -89,8 +90,8 @@ def _schema(value: object, name: str) -> str:
     return value
 
 
-def check_runner(value: object, name: str) -> Runner:
-    if value not in get_args(Runner):
+def check_runner(value: object, name: str) -> RunnerName:
+    if value not in get_args(RunnerName):
         raise ConfigurationError(f"{name} must be 'trio' or 'asyncio', not {value!r}")
     return "trio" if value == "trio" else "asyncio"
 
@@ -124,7 +125,7 @@ class Settings:
     schema: str = _setting("trioqueue", _schema)
     migrate: bool = _setting(True, _boolean, _parse_boolean)
     only: frozenset[str] | None = _setting(None, _names, _parse_names)
-    runner: Runner = _setting("trio", check_runner, str.lower)
+    runner: RunnerName = _setting("trio", check_runner, str.lower)
     threads: int = _setting(10, _count, _parse_count)
     pool_size: int = _setting(10, _count, _parse_count)
     pool_timeout: float = _setting(10.0, _interval, parse_duration)
@@ -152,7 +153,7 @@ class SettingArguments(TypedDict, total=False):
     schema: str | None
     migrate: bool | None
     only: Iterable[str] | None
-    runner: Runner | None
+    runner: RunnerName | None
     threads: int | None
     pool_size: int | None
     pool_timeout: Duration | None
@@ -176,7 +177,7 @@ class SettingArguments(TypedDict, total=False):
 def load_settings(
     arguments: Mapping[str, object], environ: Mapping[str, str], base: Settings | None = None
 ) -> Settings:
-    """An argument of `None` is not given, and an empty variable is not set."""
+    """An argument of `None` and an empty variable both count as left out."""
     check_known(arguments, attrs.fields_dict(Settings), "setting", ConfigurationError)
     values: dict[str, Any] = {}
     for field in attrs.fields(Settings):

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
+#: A `State`, as a string.
 StateName = Literal[
     "pending",
     "scheduled",

@@ -17,15 +17,20 @@ from trioqueue.model.states import State
 
 
 class Success(Enum):
+    """The type of `SUCCESS`."""
+
     SUCCESS = auto()
 
 
 #: Return it from `work_end` to clear the attempt's error.
 SUCCESS: Final = Success.SUCCESS
 
-Verdict = BaseException | Success | None
-Hooked = Awaitable[None] | None
-Around = AbstractAsyncContextManager[object]
+#: What `work_end` returns: a new error, `SUCCESS`, or `None` to keep the outcome.
+WorkEndResult = BaseException | Success | None
+#: What any other hook returns, so that it may be a `def` or an `async def`.
+HookResult = Awaitable[None] | None
+#: What middleware returns, as a function under `@asynccontextmanager` does.
+MiddlewareContext = AbstractAsyncContextManager[object]
 
 
 @attrs.define(kw_only=True)
@@ -66,41 +71,43 @@ class InsertBatch:
 
 
 class Plugin:
-    """Override any of these. A hook is a `def` or an `async def`; middleware is an
-    `@asynccontextmanager` that yields once. One instance serves many jobs at once.
+    """Extends inserts, attempts and the life of an app. Override any of its methods.
+
+    A hook is a `def` or an `async def`; middleware is an `@asynccontextmanager` that yields once.
+    One instance serves many jobs at once.
     """
 
     #: ASGI apps by exact path, which the app's HTTP server serves. Read at each start.
     routes: Mapping[str, Callable[..., Awaitable[None]]] = {}
 
-    def insert_many(self, batch: InsertBatch, /) -> Around:
+    def insert_many(self, batch: InsertBatch, /) -> MiddlewareContext:
         """Middleware round a whole batch; one insert is a batch of one."""
         return _nothing()
 
-    def insert_begin(self, params: InsertParams, /) -> Hooked:
+    def insert_begin(self, params: InsertParams, /) -> HookResult:
         """Before each job is stored. May change `params`."""
 
-    def insert_end(self, result: Inserted, /) -> Hooked:
+    def insert_end(self, result: Inserted, /) -> HookResult:
         """After each job is stored, in the insert's transaction."""
 
-    def work(self, job: Job[Any], /) -> Around:
+    def work(self, job: Job[Any], /) -> MiddlewareContext:
         """Middleware round one attempt, its hooks included."""
         return _nothing()
 
-    def work_begin(self, job: Job[Any], /) -> Hooked:
+    def work_begin(self, job: Job[Any], /) -> HookResult:
         """Before the handler."""
 
     def work_end(
         self, job: Job[Any], error: BaseException | None, /
-    ) -> Awaitable[Verdict] | Verdict:
+    ) -> Awaitable[WorkEndResult] | WorkEndResult:
         """After the handler. `None` keeps the outcome, an exception replaces it, and `SUCCESS`
         clears it.
         """
 
-    def job_finalize(self, job: Job[Any], state: State, /) -> Hooked:
+    def job_finalize(self, job: Job[Any], state: State, /) -> HookResult:
         """After a final state is stored. Its errors are logged."""
 
-    def periodic_jobs_start(self, jobs: Sequence[PeriodicJob], /) -> Hooked:
+    def periodic_jobs_start(self, jobs: Sequence[PeriodicJob], /) -> HookResult:
         """Before a newly elected leader starts inserting periodic jobs."""
 
     def on_event(self, event: Event, /) -> None:
@@ -109,11 +116,11 @@ class Plugin:
     def on_metric(self, metric: Metric, /) -> None:
         """Observe a metric. A plain `def`, on the hot path."""
 
-    def lifespan(self, app: App, /) -> Around:
+    def lifespan(self, app: App, /) -> MiddlewareContext:
         """Middleware round the runtime's life."""
         return _nothing()
 
-    def flush(self) -> Hooked:
+    def flush(self) -> HookResult:
         """Send the last metrics and traces, within the flush grace."""
 
 
@@ -123,22 +130,24 @@ async def _nothing() -> AsyncIterator[None]:
 
 
 class PluginFunctions(TypedDict, total=False):
-    insert_many: Callable[[InsertBatch], Around]
-    insert_begin: Callable[[InsertParams], Hooked]
-    insert_end: Callable[[Inserted], Hooked]
-    work: Callable[[Job[Any]], Around]
-    work_begin: Callable[[Job[Any]], Hooked]
-    work_end: Callable[[Job[Any], BaseException | None], Awaitable[Verdict] | Verdict]
-    job_finalize: Callable[[Job[Any], State], Hooked]
-    periodic_jobs_start: Callable[[Sequence[PeriodicJob]], Hooked]
+    """The keyword arguments of `plugin()`: one for each method of `Plugin`."""
+
+    insert_many: Callable[[InsertBatch], MiddlewareContext]
+    insert_begin: Callable[[InsertParams], HookResult]
+    insert_end: Callable[[Inserted], HookResult]
+    work: Callable[[Job[Any]], MiddlewareContext]
+    work_begin: Callable[[Job[Any]], HookResult]
+    work_end: Callable[[Job[Any], BaseException | None], Awaitable[WorkEndResult] | WorkEndResult]
+    job_finalize: Callable[[Job[Any], State], HookResult]
+    periodic_jobs_start: Callable[[Sequence[PeriodicJob]], HookResult]
     on_event: Callable[[Event], None]
     on_metric: Callable[[Metric], None]
-    lifespan: Callable[[App], Around]
-    flush: Callable[[], Hooked]
+    lifespan: Callable[[App], MiddlewareContext]
+    flush: Callable[[], HookResult]
 
 
 class FunctionPlugin(Plugin):
-    """Holds its functions as attributes of the instance."""
+    """What `plugin()` returns. It holds its functions as attributes of the instance."""
 
 
 def plugin(**functions: Unpack[PluginFunctions]) -> Plugin:

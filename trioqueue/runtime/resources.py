@@ -16,12 +16,13 @@ from trioqueue.bridge.asyncio_loop import AsyncioLoop
 from trioqueue.bridge.loops import in_thread, run_without_loop
 from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.errors import ConfigurationError, UsageError
-from trioqueue.model.settings import Runner, check_runner
+from trioqueue.model.settings import RunnerName, check_runner
 from trioqueue.runtime.parts import Part, name_of
 
 T = TypeVar("T")
 
-Manager = AbstractAsyncContextManager[T] | AbstractContextManager[T]
+#: What a resource's factory returns: a context manager, async or blocking.
+ResourceContext = AbstractAsyncContextManager[T] | AbstractContextManager[T]
 
 
 @attrs.frozen(eq=False)
@@ -29,19 +30,22 @@ class _Supply(Generic[T]):
     """One source of a resource's value for one app."""
 
     app: object
-    # Whether a run takes it in place of opening the resource.
+    # Whether a run uses this value instead of opening the resource, as for `testing.override`.
     replaces: bool
     # Empty until it has opened.
     values: list[T] = attrs.Factory(list)
 
 
 class Resource(Generic[T]):
-    """`factory` is called on the runner's loop, once per run, and returns a context manager."""
+    """A client that is open while the app runs, made by `app.resource`. Read it as `value`.
+
+    `factory` is called on the runner's loop, once per run, and returns a context manager.
+    """
 
     def __init__(
         self,
-        factory: Callable[[], Manager[T]],
-        runner: Runner | None = None,
+        factory: Callable[[], ResourceContext[T]],
+        runner: RunnerName | None = None,
         apps: Callable[[], Sequence[object]] = tuple,
     ) -> None:
         if not callable(factory):
@@ -60,7 +64,7 @@ class Resource(Generic[T]):
 
     @property
     def value(self) -> T:
-        """What the open context manager gave, in the run of the app that the caller works for."""
+        """What its context manager yielded. If several apps share it, that of the caller's app."""
         values = {id(s.app): s.values[0] for s in tuple(self._supplies) if s.values}
         for app in current_apps():
             if id(app) in values:
@@ -93,7 +97,7 @@ class Resource(Generic[T]):
             self._supplies.remove(supply)
 
     async def _hold(
-        self, app: object, default_runner: Runner, loop: AsyncioLoop, part: Part
+        self, app: object, default_runner: RunnerName, loop: AsyncioLoop, part: Part
     ) -> None:
         if any(supply.app is app and supply.replaces for supply in tuple(self._supplies)):
             await part.hold(nullcontext())
@@ -108,7 +112,7 @@ class Resource(Generic[T]):
             else:
                 await part.hold(manager, supply)
 
-    async def _make(self) -> Manager[T]:
+    async def _make(self) -> ResourceContext[T]:
         made: object = self.factory()
         if isinstance(made, AbstractAsyncContextManager | AbstractContextManager):
             return made
@@ -123,7 +127,7 @@ class Resource(Generic[T]):
 def _hold_blocking(
     part: Part, manager: AbstractContextManager[T], on_open: Callable[[T], None]
 ) -> None:
-    # One thread opens and closes it, so even an open that was given up on gets its close.
+    # One thread opens and closes it, so it is closed even if the start was cancelled meanwhile.
     with manager as value:
         on_open(value)
         part.started()

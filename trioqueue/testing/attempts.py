@@ -26,6 +26,7 @@ from trioqueue.model.codec import from_json
 from trioqueue.model.current import using_app
 from trioqueue.model.errors import InvalidJob, UsageError, sole_leaf
 from trioqueue.model.job import Job
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import kind_of
 from trioqueue.model.messages import PublishOptions, as_insert_options, delivery_queue
 from trioqueue.model.options import InsertOptions
@@ -57,7 +58,7 @@ class Outcome:
 
 async def perform(
     app: App,
-    args: object,
+    args: JobArgs,
     attempt: int = 1,
     *,
     steps: Mapping[str, object] = {},
@@ -100,7 +101,7 @@ def _dry_run(app: App, name: str, steps: Mapping[str, object]) -> DryRun:
 
 
 async def _attempt(run: DryRun, attempt: Attempt) -> Outcome:
-    # One of its own, which borrows the loop of a run in progress, but does not close that.
+    # A separate `AsyncioLoop`, so that closing it leaves the loop of a running app alone.
     asyncio_loop = AsyncioLoop()
     asyncio_loop.host = run.app._asyncio_loop.current
     loop = current_loop()
@@ -110,7 +111,7 @@ async def _attempt(run: DryRun, attempt: Attempt) -> Outcome:
         except BaseExceptionGroup as group:
             raise sole_leaf(group) from None
 
-    # A blocking test lends its own thread to a `def` handler, and with it its transaction.
+    # In a blocking test a `def` handler runs on the test's thread, and so in its transaction.
     lent: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
 
     async def execute(task_status: trio.TaskStatus[Outcome]) -> None:
@@ -140,7 +141,7 @@ async def _execute(
     # A client of its own, so that no reader of the app's events takes this for a real job.
     client = run.app._new_client(run.registry.settings)
     handler = client.registry.handlers[attempt.kind]
-    client.registry.add(attrs.evolve(handler, function=partial(_offline, handler.function)))
+    client.registry.add(attrs.evolve(handler, function=partial(_call_in_dry_run, handler.function)))
     buffer = QueueBuffer(attempt.claim.queue, 1, on_room=lambda: None)
     send, outcomes = trio.open_memory_channel[AttemptOutcome](1)
     executor = Executor(
@@ -154,8 +155,8 @@ async def _execute(
     async with aclosing(asyncio_loop), trio.open_nursery() as nursery:
         await nursery.start(executor.run)
         executor.deliver(buffer, [attempt])
-        # The executor's own timer follows the real clock, and a test may have replaced trio's,
-        # which runs on while a thread works.
+        # The executor times out by the real clock, so a mock clock needs a timeout here. Not for a
+        # thread, though: a mock clock would jump to the timeout while the thread works.
         is_mocked = hasattr(trio.lowlevel.current_clock(), "jump") and handler.runner != "thread"
         with trio.move_on_after(handler.timeout if is_mocked else math.inf) as timeout:
             ended = await outcomes.receive()
@@ -183,6 +184,6 @@ def _as_stored(run: DryRun, ended: AttemptOutcome) -> Outcome:
     return Outcome(state=state, result=from_json(result or b"null"), steps=steps, job=job)
 
 
-def _offline(function: Callable[[Job[Any]], T], job: Job[Any]) -> T:
+def _call_in_dry_run(function: Callable[[Job[Any]], T], job: Job[Any]) -> T:
     in_dry_run.set(True)
     return function(job)

@@ -1,4 +1,4 @@
-"""The tests' server, and its schemas, which are emptied and lent again: that is quicker."""
+"""The tests' server, and its schemas, which are emptied and reused to save time."""
 
 import atexit
 import functools
@@ -25,12 +25,12 @@ from trioqueue.store.sql import Sql
 _VARIABLE = "TRIOQUEUE_TEST_DATABASE_URL"
 SERVER_SETTINGS = {"fsync": "off", "max_connections": "300"}
 
-# By process too, so that a fork never takes its parent's.
+# Unused schemas, by process and URL, so that a fork never takes its parent's.
 _spare: defaultdict[tuple[int, str], list[Sql]] = defaultdict(list)
-# A new connection takes longer than emptying a schema. On another's server, one that stayed open
-# would keep its database from being dropped.
+# Connecting takes longer than emptying a schema, so a connection is kept open, but only to servers
+# that we started: elsewhere it would keep the test database from being dropped.
 _own_servers: set[str] = set()
-_warm: dict[tuple[int, str], OwnSession] = {}
+_idle_sessions: dict[tuple[int, str], OwnSession] = {}
 
 
 def database_url() -> str:
@@ -76,13 +76,16 @@ def empty_schema(url: str) -> Iterator[str]:
 
 @contextmanager
 def _connected(url: str) -> Iterator[OwnSession]:
-    session = _warm.pop((os.getpid(), url), None)
+    session = _idle_sessions.pop((os.getpid(), url), None)
     if session is None or not is_alive(session):
         session = run_without_loop(open_session(to_conninfo(url, _VARIABLE), Loop.NONE))
     with ExitStack() as closer:
         closer.callback(close_session, session)
         yield session
-        if url in _own_servers and _warm.setdefault((os.getpid(), url), session) is session:
+        if (
+            url in _own_servers
+            and _idle_sessions.setdefault((os.getpid(), url), session) is session
+        ):
             closer.pop_all()
 
 

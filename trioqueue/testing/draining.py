@@ -82,28 +82,28 @@ class _Drain:
 
     async def finish(self, scheduled: bool, seconds: float) -> None:
         database, deadline = self._app._client.database, monotonic() + seconds
-        # Twice, because a hook may insert a job between the query and the look at the worker.
-        quiet_looks = 0
-        while quiet_looks < 2:
+        # Twice, because a hook may insert a job between the query and the check of the worker.
+        idle_checks = 0
+        while idle_checks < 2:
             unfinished = await testing.unfinished(database, self._handles)
             due = {job.id for job in unfinished if job.is_due}
             is_idle = self._app._worker is None or self._app._worker.is_idle
-            had_news = self._read_events()
+            had_events = self._read_events()
             if self.failure is not None:
                 return
             later = [job.id for job in unfinished if job.is_later and scheduled]
             running = {job.id for job in unfinished if job.is_running}
             self._check_can_work(has_waiting=bool(later or due - running))
             if due or not is_idle:
-                quiet_looks = 0
+                idle_checks = 0
                 await sleep(_PAUSE)
-            elif had_news:
-                quiet_looks = 0
+            elif had_events:
+                idle_checks = 0
             elif later:
-                quiet_looks = 0
+                idle_checks = 0
                 await jobs.retry(database, later, [State.SCHEDULED, State.RETRYABLE])
             else:
-                quiet_looks += 1
+                idle_checks += 1
                 continue
             if monotonic() > deadline:
                 left = ", ".join(f"{job.id} ({job.kind})" for job in unfinished[:5]) or "none"
@@ -113,7 +113,7 @@ class _Drain:
                 )
 
     async def warn_of_unhandled(self, scheduled: bool) -> None:
-        """No error, since a service may insert jobs for another."""
+        """Warns of jobs that this app does not work. They may be meant for another service."""
         database = self._app._client.database
         if found := await testing.left_over(database, self._handles, scheduled=scheduled):
             left = ", ".join(f"{each.kind} in queue {each.queue}" for each in found)
@@ -133,12 +133,12 @@ class _Drain:
             )
 
     def _read_events(self) -> bool:
-        had_news = False
+        had_events = False
         while self.failure is None and (event := self._events.take_nowait()):
-            had_news = True
+            had_events = True
             if event.type is EventType.STARTED:
                 self.attempted.add(event.job.id)
             elif self._raise_failures and event.type in _FAILURES and event.error is not None:
                 event.error.add_note(f"raised by {event.job!r}")
                 self.failure = event.error
-        return had_news
+        return had_events

@@ -17,6 +17,7 @@ from trioqueue.model.attempt import Attempt, Claim, Details
 from trioqueue.model.checks import check_int
 from trioqueue.model.errors import UsageError
 from trioqueue.model.job import Job
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import Kind, kind_of
 from trioqueue.model.messages import Published
 from trioqueue.model.options import Inserted, InsertOptions
@@ -29,7 +30,7 @@ from trioqueue.store.inserts import InsertGroup, jobs_in
 from trioqueue.store.rows import json_text
 from trioqueue.testing.isolation import IsolatedDatabase
 
-T = TypeVar("T")
+Args = TypeVar("Args", bound=JobArgs)
 
 _ID = 1
 
@@ -38,7 +39,7 @@ in_dry_run: ContextVar[bool] = ContextVar("trioqueue.in_dry_run", default=False)
 
 
 class DryRun(RunContext):
-    """The context of one job, and the store of its steps."""
+    """Stands in for the engine behind one `Job`, and keeps its steps and result in memory."""
 
     def __init__(self, app: App, kind: Kind) -> None:
         super().__init__(app, app._client.registry, app._client.database)
@@ -51,7 +52,7 @@ class DryRun(RunContext):
 
     @contextmanager
     def keeping_off_real_databases(self) -> Iterator[None]:
-        """Its own app's is closed to every thread meanwhile, and any other's to the handler."""
+        """Refuses any use of this app's real database, and the handler's use of any other's."""
 
         def guard(database: Database) -> None:
             is_reaching = database is self.database or in_dry_run.get()
@@ -93,11 +94,11 @@ class DryRun(RunContext):
         self, args: object, number: int, options: Mapping[str, object], topic: Kind | None = None
     ) -> Attempt:
         """Through the real insert pipeline, whose plugins may prepare what work plugins need."""
-        inserter = _Catcher(self.app, self.registry, self.database)
+        inserter = _CapturingInserter(self.app, self.registry, self.database)
         await inserter.insert_prepared(inserter.prepare([args], options, topic), _NoDatabase())
-        if not inserter.caught:
+        if not inserter.captured:
             raise UsageError("an insert plugin skipped this job, so there is nothing to attempt")
-        [job] = jobs_in(inserter.caught)
+        [job] = jobs_in(inserter.captured)
         stored, now = job.options, time.time()
         queue, most = stored.queue, stored.max_attempts
         if topic is not None:
@@ -119,15 +120,15 @@ class DryRun(RunContext):
         )
 
 
-class _Catcher(Inserter):
+class _CapturingInserter(Inserter):
     """Keeps the jobs that would have been sent."""
 
-    caught: Sequence[InsertGroup] = ()
+    captured: Sequence[InsertGroup] = ()
 
     async def _send(
         self, session: Session, prepared: Prepared, groups: Sequence[InsertGroup]
     ) -> list[Inserted]:
-        self.caught = groups
+        self.captured = groups
         return [Inserted(_ID) if prepared.topic is None else Published(_ID, deliveries=1)]
 
 
@@ -142,7 +143,7 @@ class _NoDatabase:
         yield
 
 
-def make_job(args: T, *, attempt: int = 1, **options: Unpack[InsertOptions]) -> Job[T]:
+def make_job(args: Args, *, attempt: int = 1, **options: Unpack[InsertOptions]) -> Job[Args]:
     """A job to pass straight to a handler, a hook or a retry function."""
     run = DryRun(App(), kind_of(type(args), UsageError))
     return Job(run_without_loop(run.insert(args, attempt, options)), run)

@@ -87,7 +87,7 @@ def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
 
 
 def check_is_under_test(app: App, helper: str) -> None:
-    """A pool that an `app.sync` call left open is no sign that the test means to use it."""
+    """Refuses the app's real database, even if an earlier `app.sync` call left it open."""
     if app in undrained or app.shutdown._is_running or app._client.database.is_open_in_a_block:
         return
     if (test_database := getattr(app, "_test_database", None)) is None:

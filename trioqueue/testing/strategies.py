@@ -15,6 +15,7 @@ from trioqueue.model.checks import MAX_INT, check_known
 from trioqueue.model.codec import Codec
 from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, UsageError, needs_extra
 from trioqueue.model.job import Job
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import fields_of
 from trioqueue.model.options import InsertOptions
 from trioqueue.model.values import field_names, is_pydantic
@@ -26,6 +27,7 @@ with needs_extra("testing"):
     from hypothesis.errors import InvalidArgument
 
 T = TypeVar("T")
+Args = TypeVar("Args", bound=JobArgs)
 Strategy = st.SearchStrategy
 
 _CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0")
@@ -89,11 +91,11 @@ def options() -> Strategy[InsertOptions]:
     return typing.cast("Strategy[InsertOptions]", st.fixed_dictionaries({}, optional=optional))
 
 
-def jobs(cls: type[T], /, **fields: Strategy[Any]) -> Strategy[Job[T]]:
+def jobs(cls: type[Args], /, **fields: Strategy[Any]) -> Strategy[Job[Args]]:
     """Jobs at any attempt, to pass straight to a handler, a hook or a retry function."""
 
     @st.composite
-    def draw_job(draw: st.DrawFn) -> Job[T]:
+    def draw_job(draw: st.DrawFn) -> Job[Args]:
         value, chosen = draw(values), draw(options())
         attempt = draw(st.integers(1, make_job(value, **chosen).max_attempts))
         return make_job(value, attempt=attempt, **chosen)

@@ -1,0 +1,141 @@
+"""A user's code. A type checker must report each line marked `rejected`, and no other."""
+
+import dataclasses
+from datetime import datetime, timedelta
+from typing import Any, assert_type
+
+import attrs
+import msgspec
+import pydantic
+
+import trioqueue
+from trioqueue import Insert, Inserted, Job, JobRecord, State, testing
+
+
+@trioqueue.job("with_attrs")
+@attrs.frozen
+class WithAttrs:
+    n: int
+
+
+@trioqueue.job("with_dataclass")
+@dataclasses.dataclass
+class WithDataclass:
+    n: int
+
+
+@trioqueue.job("with_pydantic")
+class WithPydantic(pydantic.BaseModel):
+    n: int
+
+
+@trioqueue.job("with_struct")
+class WithStruct(msgspec.Struct):
+    n: int
+
+
+class Plain:
+    pass
+
+
+Untyped = trioqueue.untyped("untyped")
+app = trioqueue.App()
+topic = app.topic("numbers", WithAttrs)
+
+
+async def every_sort_of_args_is_accepted() -> None:
+    assert_type(await app.insert(WithAttrs(1)), Inserted)
+    await app.insert(WithDataclass(1), delay=timedelta(seconds=1))
+    await app.insert(WithPydantic(n=1), key=7)
+    await app.insert(WithStruct(1), tags=["a"])
+    await app.insert(Untyped(n=1))
+    await app.insert_many([WithAttrs(1), WithPydantic(n=1), Insert(WithStruct(1), priority=1)])
+    await app.insert_many(WithDataclass(n) for n in range(3))
+    assert_type(app.sync.insert(WithAttrs(1)), Inserted)
+    assert_type(app.sync.insert_many([Untyped(n=1), WithStruct(1)]), list[Inserted])
+    await testing.perform(app, WithPydantic(n=1))
+    testing.sync.perform(app, WithDataclass(1))
+    assert_type(testing.make_job(WithAttrs(1)), Job[WithAttrs])
+
+
+async def what_is_no_instance_of_a_kind_is_rejected() -> None:
+    await app.insert("text")  # rejected
+    await app.insert(None)  # rejected
+    await app.insert(Plain())  # rejected
+    await app.insert([WithAttrs(1)])  # rejected
+    await app.insert(WithAttrs)  # rejected
+    await app.insert(WithDataclass)  # rejected
+    await app.insert(WithPydantic)  # rejected
+    await app.insert(WithStruct)  # rejected
+    await app.insert(Untyped)  # rejected
+    await app.insert_many("text")  # rejected
+    await app.insert_many(["text"])  # rejected
+    await app.insert_many([WithAttrs])  # rejected
+    await app.insert_many(WithAttrs(1))  # rejected
+    app.sync.insert("text")  # rejected
+    app.sync.insert(WithDataclass)  # rejected
+    app.sync.insert_many(["text"])  # rejected
+    app.sync.insert_many([WithPydantic])  # rejected
+    Insert("text")  # rejected
+    Insert(WithAttrs)  # rejected
+    await testing.perform(app, "text")  # rejected
+    await testing.perform(app, WithAttrs)  # rejected
+    testing.sync.perform(app, "text")  # rejected
+    testing.sync.perform(app, WithStruct)  # rejected
+    testing.make_job(WithAttrs)  # rejected
+
+
+def schedules_take_args_or_a_function_of_the_tick() -> None:
+    def on_weekdays(tick: datetime) -> WithAttrs | None:
+        return WithAttrs(1) if tick.weekday() < 5 else None
+
+    async def looked_up(tick: datetime) -> WithStruct:
+        return WithStruct(tick.day)
+
+    app.periodic("a", "@daily", WithAttrs(1))
+    app.periodic("b", 60, on_weekdays)
+    app.periodic("c", 60, lambda tick: WithDataclass(tick.day))
+    app.periodic("d", 60, looked_up)
+    app.periodic("e", 60, "text")  # rejected
+    app.periodic("f", 60, WithAttrs)  # rejected
+    app.periodic("g", 60, WithPydantic)  # rejected
+    app.periodic("h", 60, lambda tick: "text")  # rejected
+
+
+async def states_and_options_are_spelt_right() -> None:
+    assert_type(await app.jobs.list(state="discarded"), list[JobRecord])
+    await app.jobs.count(state=[State.RETRYABLE, "discarded"])
+    await app.jobs.list(state="failed")  # rejected
+    await app.jobs.count(state=["retryable", "failed"])  # rejected
+    await app.jobs.retry(1, state="failed")  # rejected
+    await app.jobs.delete_many(state="failed")  # rejected
+    app.sync.jobs.list(state="failed")  # rejected
+    await app.insert(WithAttrs(1), dealy=1)  # rejected
+    app.sync.insert(WithAttrs(1), delay="1s")  # rejected
+    trioqueue.App(runner="thread")  # rejected
+
+
+async def a_topic_takes_its_own_class() -> None:
+    await topic.publish(WithAttrs(1))
+    await topic.publish(WithStruct(1))  # rejected
+    topic.sync.publish(WithStruct(1))  # rejected
+
+
+@app.handler(Untyped)
+async def untyped_args_are_a_dict(job: Job[dict[str, Any]]) -> None:
+    await app.insert(job.args)
+
+
+async def a_wrapper_can_name_every_type(
+    batch: list[trioqueue.JobArgs],
+    delay: trioqueue.Duration,
+    key: trioqueue.Key,
+    filters: trioqueue.JobFilters,
+    retry: trioqueue.RetryPolicy,
+) -> None:
+    options: trioqueue.InsertOptions = {"delay": delay, "key": key}
+    await app.insert_many(batch, **options)
+    await app.jobs.count(**filters)
+    assert_type(trioqueue.App(retry=retry).jobs, trioqueue.Jobs)
+    assert_type(app.sync, trioqueue.SyncApp)
+    assert_type(testing.make_job(WithAttrs(1)).sync, trioqueue.SyncJob)
