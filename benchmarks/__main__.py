@@ -1,7 +1,6 @@
 """The command line. Systems take turns on one server, so that drift hits them all alike."""
 
 import importlib
-import importlib.util
 import math
 import tempfile
 from contextlib import ExitStack
@@ -9,12 +8,13 @@ from pathlib import Path
 
 import click
 
-from benchmarks import report
-from benchmarks.catalogue import EVERY_PEER, WORKLOADS
+from benchmarks import lineup, report
+from benchmarks.catalogue import SYSTEMS, WORKLOADS
 from benchmarks.trial import open_trial
 from trioqueue.store.embedded import start_embedded
 
-SERVER_SETTINGS = {"shared_buffers": "1GB", "max_connections": "200"}
+# 32 workers may hold 10 connections each, beside their producer's 32.
+SERVER_SETTINGS = {"shared_buffers": "1GB", "max_connections": "400"}
 
 
 @click.command()
@@ -24,7 +24,7 @@ SERVER_SETTINGS = {"shared_buffers": "1GB", "max_connections": "200"}
 @click.option(
     "--system",
     "chosen",
-    type=click.Choice(EVERY_PEER),
+    type=click.Choice(SYSTEMS),
     multiple=True,
     help="Measure only this system; may be repeated.",
 )
@@ -44,7 +44,7 @@ def main(
         server = start_embedded(Path(folder), settings=SERVER_SETTINGS)
         stack.callback(server.release, timeout=120)
         for name in names or WORKLOADS:
-            medians[name] = _measure(server.url, name, size, runs, chosen or EVERY_PEER)
+            medians[name] = _measure(server.url, name, size, runs, chosen or SYSTEMS)
     if chart is not None:
         importlib.import_module("benchmarks.chart").draw(medians, chart)
 
@@ -54,16 +54,13 @@ def _measure(
 ) -> report.Medians:
     workload = WORKLOADS[name]
     size = size or workload.size
-    results: report.Results = {}
-    for system in filter(chosen.__contains__, workload.systems):
-        if importlib.util.find_spec(system):
-            results[system] = []
-        else:
-            print(f"{system} is not installed, so it is left out")
-    report.print_heading(f"{name}, {size:,} {workload.unit}", url, list(results))
+    entrants = lineup.find([system for system in workload.systems if system in chosen])
+    results: report.Results = {system: [] for system in entrants}
+    versions = {system: entrant.version for system, entrant in entrants.items()}
+    report.print_heading(f"{name}, {size:,} {workload.unit}", url, versions)
     for run in range(1, (runs or workload.runs) + 1):
         for system, measured in results.items():
-            module = importlib.import_module(f"benchmarks.systems.{system}")
+            module = entrants[system].module
             share = module.SHARE if workload.scales else 1
             if share < 1 and run > 1 and not runs:
                 continue  # far from the best, so one run tells enough

@@ -10,16 +10,21 @@ from benchmarks.workloads import (
     bulk_insert,
     ceiling,
     composition,
+    concurrent_inserts,
     faces,
+    handlers,
     http_requests,
     idle,
     idle_exit,
+    insert_then_wait,
+    nested_inserts,
     notify,
     obstacles,
     operating,
     pickup,
     plugins,
     pubsub,
+    rate,
     restarts,
     single_insert,
     steady,
@@ -29,6 +34,8 @@ from benchmarks.workloads import (
 ALONE = ("trioqueue",)
 BEST_PEER = (*ALONE, "pgqueuer")
 EVERY_PEER = (*BEST_PEER, "chancy", "oban", "procrastinate")
+RELEASED = (*ALONE, "released")
+SYSTEMS = (*EVERY_PEER, "graphile-worker", "released")
 
 
 @dataclass(frozen=True)
@@ -46,20 +53,36 @@ def _backlog(size, systems=EVERY_PEER, runs=3, **shape):
     return Workload(partial(backlog.measure, shape=Shape(**shape)), size, systems, runs=runs)
 
 
+def _rate(jobs_a_second, workers):
+    measure = partial(rate.measure, rate=jobs_a_second, workers=workers)
+    return Workload(measure, 8, (*RELEASED, "pgqueuer", "graphile-worker"), "seconds")
+
+
 WORKLOADS = {
-    "backlog": _backlog(100_000),
+    "backlog": _backlog(100_000, SYSTEMS),
+    "backlog-unkept": _backlog(100_000, (*ALONE, "graphile-worker"), keep_completed=0),
     "million": _backlog(1_000_000, BEST_PEER, runs=1),
-    "large-args": _backlog(20_000, padding_bytes=10_000),
+    "large-args": _backlog(20_000, (*EVERY_PEER, "released"), padding_bytes=10_000),
     "many-kinds": _backlog(100_000, kinds=20, queues=5),
     "failing": _backlog(50_000, fail_every=10),
     "waiting": _backlog(100_000, wait=0.01, concurrency=1000),
     "network": Workload(backlog.measure_over_a_network, 100_000, EVERY_PEER),
     "steady": Workload(steady.measure, 300, BEST_PEER, "seconds", runs=1),
-    "bulk-insert": Workload(bulk_insert.measure, 100_000, EVERY_PEER),
+    "bulk-insert": Workload(bulk_insert.measure, 100_000, (*EVERY_PEER, "graphile-worker")),
     "single-insert": Workload(single_insert.measure, 3_000, EVERY_PEER, scales=False),
     "pickup": Workload(pickup.measure, 200, EVERY_PEER, scales=False),
+    "rate-50x1": _rate(50, 1),
+    "rate-500x1": _rate(500, 1),
+    "rate-50x8": _rate(50, 8),
+    "rate-500x8": _rate(500, 8),
+    "rate-500x32": _rate(500, 32),
+    "concurrent-inserts": Workload(concurrent_inserts.measure, 5_000, RELEASED),
+    "complete": Workload(handlers.measure_completing, 10_000, RELEASED),
+    "nested-inserts": Workload(nested_inserts.measure, 30_000, RELEASED),
+    "all-failing": Workload(handlers.measure_failing, 20_000, RELEASED),
+    "insert-then-wait": Workload(insert_then_wait.measure, 300, RELEASED),
     "obstacles": Workload(obstacles.measure, 500_000, runs=1),
-    "processes": Workload(backlog.measure_processes, 500_000),
+    "processes": Workload(backlog.measure_processes, 500_000, RELEASED),
     "idle": Workload(idle.measure, 20, unit="seconds", runs=1),
     "ceiling": Workload(ceiling.measure, 200_000),
     "notify": Workload(notify.measure, 30_000),
@@ -70,7 +93,7 @@ WORKLOADS = {
     "composition": Workload(composition.measure, 100_000),
     "plugins": Workload(plugins.measure, 100_000),
     "asyncio-handlers": _backlog(100_000, BEST_PEER, runner="asyncio"),
-    "def-handlers": _backlog(50_000, BEST_PEER, runner="def"),
+    "def-handlers": _backlog(50_000, (*BEST_PEER, "released"), runner="def"),
     "faces": Workload(faces.measure_inserts, 2_000, BEST_PEER),
     "isolation": Workload(faces.measure_isolation, 50, unit="examples"),
     "restarts": Workload(restarts.measure, 20, unit="restarts", runs=1),

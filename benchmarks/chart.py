@@ -13,7 +13,7 @@ PANELS = {
     "network": ("With 2 ms of network delay", "jobs/s"),
     "bulk-insert": ("Jobs inserted a second, in bulk", "inserts/s"),
 }
-NAMES = {"pgqueuer": "PgQueuer", SUBJECT: SUBJECT}
+NAMES = {"pgqueuer": "PgQueuer", "graphile-worker": "graphile-worker", SUBJECT: SUBJECT}
 
 
 def draw(measured: dict[str, Medians], path: Path) -> None:
@@ -21,7 +21,8 @@ def draw(measured: dict[str, Medians], path: Path) -> None:
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     for place, name in enumerate(panels, 1):
         title, unit = PANELS[name]
-        rates = sorted((figures[unit], system) for system, figures in measured[name].items())
+        systems = measured[name].keys() - {"released"}
+        rates = sorted((measured[name][system][unit], system) for system in systems)
         axes = figure.add_subplot(2, 2, place, frameon=False, xticks=[])
         bars = axes.barh(
             [NAMES.get(system, system.title()) for _, system in rates],

@@ -11,12 +11,15 @@ import os
 import re
 import signal
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from benchmarks import cpu
 
 PATIENCE = 600
 
@@ -32,54 +35,78 @@ class Parent:
 
     def __init__(self, pipe: Connection) -> None:
         self.send = pipe.send
-        self._pipe = pipe
+        self.receive = pipe.recv
 
     def wait_for_start(self) -> None:
         """Say that set-up is over, and block until the parent calls `start()`."""
-        self._pipe.send(None)
-        self._pipe.recv()
+        self.send(None)
+        self.receive()
         self.cpu_at_start = time.process_time()
 
 
-class Child:
+class Process(ABC):
+    """The parent's handle on a producer or a worker, in whatever language."""
+
+    name: str
+    pid: int
+
+    @abstractmethod
+    def _poll(self, timeout: float) -> bool: ...
+
+    @abstractmethod
+    def _read(self) -> Any: ...
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def receive(self) -> Any:
+        if not self._poll(PATIENCE):
+            raise BenchmarkError(f"{self.name} was silent for {PATIENCE} s")
+        try:
+            return self._read()
+        except EOFError:
+            raise BenchmarkError(f"{self.name} died") from None
+
+    def wait_until_ready(self) -> None:
+        self.receive()
+
+    def peak_memory_mib(self) -> float:
+        """Needs Linux. The portable `ru_maxrss` would include the parent's peak."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
+
+    def cpu_seconds(self) -> float:
+        return cpu.of_process(self.pid)
+
+
+class Child(Process):
     """Runs `await role(system, url, parent, *args)`, and sends back what that returns."""
 
     def __init__(self, role: Role, system: ModuleType, url: str, *args: object) -> None:
         context = multiprocessing.get_context("spawn")
-        self._name = f"{role.__name__} on {system.__name__}"
+        self.name = f"{role.__name__} on {system.__name__}"
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(
             target=_child_main, args=(role, system.__name__, url, theirs, args)
         )
         with theirs:
             self._process.start()
+        self.pid = self._process.pid
 
-    def receive(self) -> Any:
-        if not self._pipe.poll(PATIENCE):
-            raise BenchmarkError(f"{self._name} was silent for {PATIENCE} s")
-        try:
-            return self._pipe.recv()
-        except EOFError:
-            raise BenchmarkError(f"{self._name} died") from None
+    def _poll(self, timeout: float) -> bool:
+        return self._pipe.poll(timeout)
 
-    def wait_until_ready(self) -> None:
-        self.receive()
+    def _read(self) -> Any:
+        return self._pipe.recv()
 
     def start(self) -> None:
         self._pipe.send(None)
 
     def wait_for_exit(self) -> None:
         self._process.join(PATIENCE)
-
-    def peak_memory_mib(self) -> float:
-        """Needs Linux. The portable `ru_maxrss` would include the parent's peak."""
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
-
-    def cpu_seconds(self) -> float:
-        """Needs Linux."""
-        threads = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def close(self) -> None:
         with suppress(ProcessLookupError):

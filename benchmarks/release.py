@@ -3,7 +3,10 @@
 import compileall
 import io
 import subprocess
+import sys
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 COMMIT = "c4b7dda8910e49350d96dcfba3cac6c52e87c0e9"  # 0.1.0
@@ -26,3 +29,13 @@ def unpack(folder: Path) -> None:
         files.extractall(folder)
     # Or each process compiles it again where PYTHONDONTWRITEBYTECODE is set.
     compileall.compile_dir(folder, quiet=1)
+
+
+@contextmanager
+def first_on_path(folder: Path) -> Iterator[None]:
+    """For the children that `multiprocessing` starts meanwhile, which take their parent's path."""
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))

@@ -3,7 +3,6 @@
 import os
 import platform
 import statistics
-from importlib.metadata import version
 
 import psycopg
 from rich import box
@@ -17,10 +16,10 @@ Medians = dict[str, Figures]
 SUBJECT = "trioqueue"
 
 
-def print_heading(title: str, url: str, systems: list[str]) -> None:
+def print_heading(title: str, url: str, versions: dict[str, str]) -> None:
     with psycopg.connect(url) as conn:
         postgres = conn.info.parameter_status("server_version")
-    print(f"{title}: " + ", ".join(f"{system} {version(system)}" for system in systems))
+    print(f"{title}: " + ", ".join(f"{system} {version}" for system, version in versions.items()))
     print(
         f"Python {platform.python_version()}, PostgreSQL {postgres}, "
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
@@ -52,4 +51,4 @@ def print_medians(medians: Medians) -> None:
 
 
 def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"

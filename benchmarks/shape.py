@@ -23,6 +23,8 @@ class Shape:
     global_limit: int | None = None
     # trioqueue's only: "trio", "asyncio" or "def".
     runner: str = "trio"
+    # trioqueue's only. None is its default.
+    keep_completed: float | None = None
 
     @cached_property
     def padding(self):

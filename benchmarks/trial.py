@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 
 from benchmarks import roles
-from benchmarks.child import PATIENCE, BenchmarkError, Child, Role
+from benchmarks.child import PATIENCE, BenchmarkError, Child, Process, Role
 
 _DATABASE = "trial"
 
@@ -46,7 +46,9 @@ class Trial:
         if self._conn is not None:
             self._conn.close()
 
-    def spawn(self, role: Role, *args: object, url: str | None = None) -> closing[Child]:
+    def spawn(self, role: Role, *args: object, url: str | None = None) -> closing[Process]:
+        if hasattr(self.system, "spawn"):
+            return closing(self.system.spawn(role, url or self.url, *args))
         return closing(Child(role, self.system, url or self.url, *args))
 
     def call(self, role: Role, *args: object) -> Any:

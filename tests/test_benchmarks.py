@@ -6,22 +6,64 @@ import sys
 
 import pytest
 
+from benchmarks import cpu, node, release
 from benchmarks.catalogue import WORKLOADS
+from benchmarks.child import BenchmarkError
+from benchmarks.systems import released
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="figures are read from /proc")
 
 # These differ from one that is run only in their numbers, or have a test of their own.
-LEFT_OUT = {"million", "restarts"}
+LEFT_OUT = {"million", "rate-500x32", "restarts"}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@pytest.fixture
+def benchmark(pytestconfig, tmp_path):
+    def run(name, system):
+        size = 20 if WORKLOADS[name].unit in ("jobs", "finished jobs", "requests") else 1
+        options = [f"--size={size}", "--runs=1", f"--system={system}"]
+        return subprocess.check_output(
+            [sys.executable, "-m", "benchmarks", name, *options],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)},
+            text=True,
+        )
+
+    return run
+
+
 @pytest.mark.parametrize("name", sorted(WORKLOADS.keys() - LEFT_OUT))
-def test_workload_runs_verifies_its_jobs_and_cleans_up(pytestconfig, tmp_path, name):
-    size = 20 if WORKLOADS[name].unit in ("jobs", "finished jobs", "requests") else 1
-    options = [f"--size={size}", "--runs=1", "--system=trioqueue"]
-    output = subprocess.check_output(
-        [sys.executable, "-m", "benchmarks", name, *options],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)},
-        text=True,
-    )
-    assert "| median " in output
+def test_workload_runs_verifies_its_jobs_and_cleans_up(benchmark, tmp_path, name):
+    assert "| median " in benchmark(name, "trioqueue")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_release_is_measured(benchmark):
+    output = benchmark("backlog", "released")
+    assert f"released {release.COMMIT[:7]}" in output
+    assert "run 1, released: jobs/s" in output
+
+
+def test_other_code_cannot_pass_for_the_release():
+    with pytest.raises(BenchmarkError, match="not of the released commit"):
+        released.run(released.sleep, 0)
+
+
+@pytest.mark.skipif(node.version() < node.OLDEST, reason="needs a recent Node")
+@pytest.mark.parametrize("name", ["backlog", "rate-50x1"])
+def test_graphile_worker_is_measured(benchmark, name):
+    assert "run 1, graphile-worker: " in benchmark(name, "graphile-worker")
+
+
+def test_graphile_worker_is_left_out_where_node_is_too_old(benchmark, tmp_path, monkeypatch):
+    (tmp_path / "node").write_text("#!/bin/sh\necho v22.17.1\n")
+    (tmp_path / "node").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert "or later on the PATH, so it is left out" in benchmark("backlog", "graphile-worker")
+
+
+def test_a_family_is_charged_for_a_child_that_has_exited():
+    before = cpu.of_family(os.getpid()) - cpu.of_process(os.getpid())
+    burn = "import time\nwhile time.process_time() < 0.2: pass"
+    subprocess.run([sys.executable, "-c", burn], check=True)
+    assert cpu.of_family(os.getpid()) - cpu.of_process(os.getpid()) - before > 0.17

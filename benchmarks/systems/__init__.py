@@ -1,4 +1,4 @@
-"""One module for each queue system, named as on PyPI. A job's args are `{"n": 123}`.
+"""One module for each queue system, named as its package is. A job's args are `{"n": 123}`.
 
 A module defines:
 
@@ -10,5 +10,9 @@ A module defines:
 - `producers(url, count, shape)`: an async context manager that gives `count` objects, which can
   insert at the same time through `insert(n)` and `insert_many(ns)`.
 - `work(url, shape, handle, wait_for_start)`: connects, calls `wait_for_start()`, and then for ever
-  calls `handle(n)` from each job's handler, after waiting as `shape` says.
+  calls `handle(n)` from each job's handler, after waiting as `shape` says. In a system that takes
+  part in the `rate` workloads, the handler then waits for any seconds that `handle` returns.
+
+A system whose processes start in another way defines `spawn(role, url, *args)`, which returns a
+`benchmarks.child.Process`. One that is not in Python needs only that, the SQL and `SHARE`.
 """

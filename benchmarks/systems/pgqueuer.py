@@ -51,7 +51,8 @@ async def work(url, shape, handle, wait_for_start):
         if shape.wait:
             await sleep(shape.wait)
         try:
-            handle(orjson.loads(job.payload)["n"])
+            if seconds := handle(orjson.loads(job.payload)["n"]):
+                await sleep(seconds)
         except PlannedFailure as error:
             raise RetryRequested from error
 

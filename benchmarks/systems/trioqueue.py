@@ -74,14 +74,16 @@ async def work(url, shape, handle, wait_for_start):
     async def handler(job):
         if shape.wait:
             await trio.sleep(shape.wait)
-        handle(job.args.n)
+        if seconds := handle(job.args.n):
+            await trio.sleep(seconds)
 
     def blocking_handler(job):
         handle(job.args.n)
 
     queue = trioqueue.Queue(shape.concurrency or 100, shape.global_limit)
     runner = "asyncio" if shape.runner == "asyncio" else "trio"
-    app = trioqueue.App(url, queues=dict.fromkeys(shape.queue_names, queue), runner=runner)
+    queues = dict.fromkeys(shape.queue_names, queue)
+    app = trioqueue.App(url, queues=queues, runner=runner, keep_completed=shape.keep_completed)
     for kind in declare(shape):
         app.handler(kind)(blocking_handler if shape.runner == "def" else handler)
     await serve(app, wait_for_start)

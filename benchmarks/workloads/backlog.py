@@ -10,7 +10,9 @@ from benchmarks.shape import PLAIN
 def cleared(trial, jobs, shape=PLAIN, url=None):
     trial.call(roles.insert_in_batches, jobs, shape)
     done = trial.clear(roles.work, jobs, shape, url=url)
-    trial.verify(completed=jobs)
+    # Without history, the proof is what `clear` waited for: every call, and an empty job table.
+    if shape.keep_completed is None:
+        trial.verify(completed=jobs)
     return done
 
 

@@ -1,10 +1,9 @@
 """The time from the call of `insert` in one process to the handler's start in an idle worker."""
 
-import math
 import random
-import statistics
 import time
 
+from benchmarks.percentiles import p50_and_p99
 from benchmarks.shape import PLAIN
 
 WARM_UP = 10
@@ -18,10 +17,10 @@ def measure(trial, jobs):
         worker.wait_until_ready()
         worker.start()
         trial.call(insert_timestamps, total)
-        delays = sorted(worker.receive()[WARM_UP:])
+        delays = worker.receive()[WARM_UP:]
         trial.wait_until_finished()
     trial.verify(completed=total)
-    return {"p50 ms": statistics.median(delays), "p99 ms": delays[math.ceil(0.99 * jobs) - 1]}
+    return p50_and_p99(delays)
 
 
 async def insert_timestamps(system, url, parent, jobs):

@@ -3,7 +3,6 @@
 The children import this module with the release as `trioqueue`, so it uses nothing newer at import.
 """
 
-import sys
 import tempfile
 import threading
 import time
@@ -103,12 +102,8 @@ def _upgrade(trial, folder, jobs, obstacle):
 
 
 def _spawn_released(trial, folder, role, *args):
-    # A child starts with its parent's path.
-    sys.path.insert(0, str(folder))
-    try:
+    with release.first_on_path(folder):
         return trial.spawn(role, *args)
-    finally:
-        sys.path.remove(str(folder))
 
 
 @contextmanager

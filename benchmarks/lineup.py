@@ -1,0 +1,40 @@
+"""Finds the queue systems that can run on this machine."""
+
+import importlib
+import importlib.metadata
+from dataclasses import dataclass
+from types import ModuleType
+
+from benchmarks import node, release
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A system's module in `benchmarks.systems`, and the version that is measured."""
+
+    module: ModuleType
+    version: str
+
+
+def find(names: list[str]) -> dict[str, Entrant]:
+    found = {}
+    for name in names:
+        try:
+            version = _version(name)
+        except importlib.metadata.PackageNotFoundError:
+            print(f"{name} is not installed, so it is left out")
+        except node.Unavailable as reason:
+            print(f"{name} {reason}, so it is left out")
+        else:
+            module = importlib.import_module(f"benchmarks.systems.{name.replace('-', '_')}")
+            found[name] = Entrant(module, version)
+    return found
+
+
+def _version(name: str) -> str:
+    if name == "released":
+        return release.COMMIT[:7]
+    if name == "graphile-worker":
+        node.install()
+        return f"{node.pinned(name)} on Node {node.version()[0]}"
+    return importlib.metadata.version(name)
