@@ -11,14 +11,14 @@ import attrs
 import msgspec
 import msgspec.inspect
 
+from trioqueue.model.args.exactness import exact_test, survives_json
+from trioqueue.model.args.forms import Form, form_of
+from trioqueue.model.args.hints import describe, may_need_hints, parse_hints, restore
+from trioqueue.model.args.jsonio import Unquoted, decode_other, encoder
+from trioqueue.model.args.jsonio import from_json as from_json
+from trioqueue.model.args.jsonio import to_json as to_json
+from trioqueue.model.args.unions import check_readable, read
 from trioqueue.model.errors import InvalidJob
-from trioqueue.model.exactness import exact_test, survives_json
-from trioqueue.model.forms import Form, form_of
-from trioqueue.model.hints import describe, may_need_hints, parse_hints, restore
-from trioqueue.model.jsonio import Unquoted, decode_other, encoder
-from trioqueue.model.jsonio import from_json as from_json
-from trioqueue.model.jsonio import to_json as to_json
-from trioqueue.model.unions import check_readable, read
 from trioqueue.model.values import (
     MAX_DEPTH,
     difference,

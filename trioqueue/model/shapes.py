@@ -24,10 +24,10 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
+from trioqueue.model.args.fit import Fitter, Folds, field_path, value_name
+from trioqueue.model.args.forms import Form
+from trioqueue.model.args.jsonio import from_json, to_json
 from trioqueue.model.codec import Codec
-from trioqueue.model.fit import Fitter, Folds, field_path, value_name
-from trioqueue.model.forms import Form
-from trioqueue.model.jsonio import from_json, to_json
 
 _LIBRARIES = {"builtins", "datetime", "decimal", "uuid", "ipaddress", "pathlib", "pydantic"}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from trioqueue.model.forms import Form
+from trioqueue.model.args.forms import Form
 from trioqueue.model.values import is_pydantic
 
 _PLAIN = frozenset({str, int, bool, type(None)})

@@ -6,8 +6,8 @@ from typing import Any
 
 import attrs
 
-from trioqueue.model.forms import Form
-from trioqueue.model.jsonio import to_json
+from trioqueue.model.args.forms import Form
+from trioqueue.model.args.jsonio import to_json
 
 # Where a recursive class is met again, the path at which its fields are named.
 Folds = Mapping[tuple[Form, str], str]

@@ -4,7 +4,7 @@ from collections import deque
 from decimal import Decimal
 from typing import Any
 
-from trioqueue.model.forms import Form, form_of
+from trioqueue.model.args.forms import Form, form_of
 from trioqueue.model.values import plain_scalar
 
 ANY = form_of(Any)

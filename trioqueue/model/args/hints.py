@@ -35,10 +35,10 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from trioqueue.model.exactness import is_builtin
-from trioqueue.model.forms import Form
-from trioqueue.model.jsonio import from_json, to_json
-from trioqueue.model.members import (
+from trioqueue.model.args.exactness import is_builtin
+from trioqueue.model.args.forms import Form
+from trioqueue.model.args.jsonio import from_json, to_json
+from trioqueue.model.args.members import (
     ABSENT,
     ANY,
     COLLECTIONS,
@@ -47,9 +47,9 @@ from trioqueue.model.members import (
     item_forms,
     member_of,
 )
-from trioqueue.model.positions import Hint, item_hints, key_text, pack, ranks
-from trioqueue.model.stand_ins import class_name, convert
-from trioqueue.model.unions import read
+from trioqueue.model.args.positions import Hint, item_hints, key_text, pack, ranks
+from trioqueue.model.args.stand_ins import class_name, convert
+from trioqueue.model.args.unions import read
 from trioqueue.model.values import is_pydantic
 
 _JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import attrs
 import msgspec
 
-from trioqueue.model.fit import Fitter
-from trioqueue.model.forms import Form
-from trioqueue.model.jsonio import decode_other, to_json
-from trioqueue.model.positions import Hint, item_hints, key_text, ranks
+from trioqueue.model.args.fit import Fitter
+from trioqueue.model.args.forms import Form
+from trioqueue.model.args.jsonio import decode_other, to_json
+from trioqueue.model.args.positions import Hint, item_hints, key_text, ranks
 from trioqueue.model.values import is_pydantic
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from trioqueue.model.jsonio import from_json, to_json
+from trioqueue.model.args.jsonio import from_json, to_json
 
 Hint = dict[str, Any]
 
