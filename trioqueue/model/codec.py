@@ -1,22 +1,21 @@
 """JSON in and out. Typed values come back equal to what went in, or are refused by name."""
 
-import dataclasses
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Generic, NoReturn, TypeVar, cast
 
-import attrs
 import msgspec
-import msgspec.inspect
 
-from trioqueue.model.args.exactness import exact_test, survives_json
+from trioqueue.model.args.exactness import Signature, signature_function
 from trioqueue.model.args.forms import Form, form_of
 from trioqueue.model.args.hints import describe, may_need_hints, parse_hints, restore
 from trioqueue.model.args.jsonio import Unquoted, decode_other, encoder
 from trioqueue.model.args.jsonio import from_json as from_json
 from trioqueue.model.args.jsonio import to_json as to_json
+from trioqueue.model.args.shortcuts import equality_checks_all, equality_checks_exact, survives_json
 from trioqueue.model.args.unions import check_readable, read
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.values import (
@@ -28,6 +27,10 @@ from trioqueue.model.values import (
 )
 
 T = TypeVar("T")
+
+# Bounds on the hints that one codec remembers.
+_MOST_SIGNATURES = 1024
+_LONGEST_SIGNATURE = 256
 
 _QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?(?= - at `\$[^`]*`$|$)", re.DOTALL)
 
@@ -84,10 +87,26 @@ def _is_too_deep(encoded: bytes) -> bool:
 def encode_untyped(value: Any, field: str, max_bytes: int) -> bytes:
     """A result or metadata, which is read back as plain JSON."""
     encoded = _encode(value, field, max_bytes)
-    # NaN is written as null, and a datetime with a colon inside a string.
-    if b"null" in encoded or encoded.count(b":") > encoded.count(b'":') or b"NaN" in encoded:
+    if _may_hide_fault(encoded):
         _check_leaves(value, field)
     return encoded
+
+
+def encode_all_untyped(values: list[Any], field: str, max_bytes: int) -> list[str]:
+    """As `encode_untyped` on each, as text, but a batch with no fault is checked as a whole."""
+    with suppress(Exception):  # `encode_untyped` will name the fault
+        text = encoder.encode_lines(values)
+        lines = text.decode().split("\n")[:-1]
+        is_small = len(text) <= max_bytes and max(map(len, lines)) <= 2 * MAX_DEPTH
+        if is_small and len(lines) == len(values) and not _may_hide_fault(text):
+            return lines
+    return [encode_untyped(value, field, max_bytes).decode() for value in values]
+
+
+def _may_hide_fault(text: bytes) -> bool:
+    # NaN is written as null, and a datetime with a colon inside a string.
+    is_odd = b"null" in text or b"NaN" in text or b"\\u0000" in text
+    return is_odd or text.count(b":") > text.count(b'":')
 
 
 def check_encoded(encoded: object, field: str, max_bytes: int) -> bytes:
@@ -99,32 +118,16 @@ def check_encoded(encoded: object, field: str, max_bytes: int) -> bytes:
     return _encode(value, field, max_bytes)
 
 
-def _equality_is_enough(info: object, seen: set[int]) -> bool:
-    """False where `==` would let a fault through: naive times, or fields that it skips."""
-    if isinstance(info, tuple):
-        return all(_equality_is_enough(part, seen) for part in info)
-    if not isinstance(info, msgspec.inspect.Type | msgspec.inspect.Field) or id(info) in seen:
-        return True
-    seen.add(id(info))
-    if isinstance(info, msgspec.inspect.DateTimeType | msgspec.inspect.CustomType):
-        return False
-    if isinstance(info, msgspec.inspect.DataclassType):
-        cls = getattr(info.cls, "__origin__", info.cls)
-        if attrs.has(cls):
-            compared = all(field.eq and not field.eq_key for field in attrs.fields(cls))
-        else:
-            compared = all(field.compare for field in dataclasses.fields(cls))
-        if not compared:
-            return False
-    return all(_equality_is_enough(part, seen) for part in msgspec.structs.astuple(info))
-
-
 class Codec(Generic[T]):
-    """Compiled on first use, so that annotations may name classes defined further down."""
+    """Writes the values of one class as JSON, checks that they will arrive, and reads them.
+
+    It is compiled on first use, so that annotations may name classes defined further down.
+    """
 
     def __init__(self, cls: type[T], name: str) -> None:
         self._cls = cls
         self._name = name
+        self._known_hints: dict[Signature, str | None] = {}
 
     @cached_property
     def form(self) -> Form:
@@ -148,14 +151,20 @@ class Codec(Generic[T]):
             self._refuse_annotations(error)
 
     @cached_property
-    def _trust_equality(self) -> bool:
-        if self._decoder is None:
-            return False
-        return _equality_is_enough(msgspec.inspect.type_info(self._cls), set())
+    def _signature(self) -> Callable[[Any], Signature | None]:
+        return signature_function(self.form)
 
     @cached_property
-    def _is_exact(self) -> Callable[[Any], bool]:
-        return exact_test(self.form)
+    def _trust_equality(self) -> bool:
+        return self._decoder is not None and self._has_form and equality_checks_all(self.form)
+
+    @cached_property
+    def _trust_exact_equality(self) -> bool:
+        return self._decoder is not None and self._has_form and equality_checks_exact(self.form)
+
+    @property
+    def _has_form(self) -> bool:
+        return self.form.kind != "any" or self._cls is Any
 
     @cached_property
     def _trust_types(self) -> bool:
@@ -169,33 +178,60 @@ class Codec(Generic[T]):
 
     def hints(self, value: T) -> str | None:
         """What `decode` needs besides the JSON of a value that `encode` has accepted."""
-        if self._is_exact(value):
+        return self._hints(value, self._signature(value))
+
+    def _hints(self, value: T, signature: Signature | None) -> str | None:
+        if signature == ():
             return None
+        if signature is None or len(signature) > _LONGEST_SIGNATURE:
+            return self._describe(value)
+        try:
+            return self._known_hints[signature]
+        except KeyError:
+            if len(self._known_hints) >= _MOST_SIGNATURES:
+                self._known_hints.clear()
+            hints = self._known_hints[signature] = self._describe(value)
+            return hints
+
+    def _describe(self, value: T) -> str | None:
         hint = describe(self.form, value)
         return to_json(hint).decode() if hint else None
 
-    def hints_all(self, values: list[T]) -> list[str | None] | None:
-        """As `hints` on each in turn, but quicker, and `None` if none of them needs any."""
-        if all(map(self._is_exact, values)):
-            return None
-        hints = list(map(self.hints, values))
-        return hints if any(hints) else None
-
     def encode(self, value: T, max_bytes: int) -> bytes:
+        return self._encode_one(value, self._signature(value), max_bytes)
+
+    def encode_all(self, values: list[T], max_bytes: int) -> tuple[list[bytes], list[str | None]]:
+        """As `encode` and `hints` on each, but a batch with no fault is checked as a whole."""
+        if len(values) == 1:
+            signature = self._signature(value := values[0])
+            return [self._encode_one(value, signature, max_bytes)], [self._hints(value, signature)]
+        signatures = list(map(self._signature, values))
+        lines = None
+        with suppress(Exception):  # `_encode_one` will name the fault
+            lines = self._encode_lines(values, None not in signatures, max_bytes)
+        lines = lines or list(map(self._encode_one, values, signatures, repeat(max_bytes)))
+        if signatures.count(()) == len(values):
+            return lines, [None] * len(values)
+        return lines, list(map(self._hints, values, signatures))
+
+    def _encode_one(self, value: T, signature: Signature | None, max_bytes: int) -> bytes:
         encoded = _encode(value, self._name, max_bytes)
-        if self._trust_types and self._is_exact(value):
+        is_exact = signature is not None
+        if is_exact and self._trust_types:
             return encoded
+        trust_equality = self._trust_exact_equality if is_exact else self._trust_equality
         try:
-            self._check_arrival(value, encoded, None)
+            self._check_arrival(value, encoded, None, trust_equality)
         except InvalidJob:
             _check_leaves(value, self._name)
-            if (hints := self.hints(value)) is None:
+            if (hints := self._describe(value)) is None:
                 raise
-            self._check_arrival(value, encoded, hints)
+            self._check_arrival(value, encoded, hints, trust_equality)
         return encoded
 
-    def _check_arrival(self, value: T, encoded: bytes, hints: str | None) -> None:
-        trust_equality = self._trust_equality
+    def _check_arrival(
+        self, value: T, encoded: bytes, hints: str | None, trust_equality: bool
+    ) -> None:
         try:
             received = self._decode(encoded, hints)
         except Exception as error:
@@ -206,25 +242,22 @@ class Codec(Generic[T]):
             if fault := difference(value, received, self._name):
                 raise InvalidJob(fault) from None
 
-    def encode_all(self, values: list[T], max_bytes: int) -> list[bytes]:
-        """As `encode` on each in turn, but a batch with no fault in it is checked as a whole."""
-        if len(values) > 1:
-            with suppress(Exception):  # `encode` will name the fault
-                if self._trust_equality and (lines := self._encode_lines(values, max_bytes)):
-                    return lines
-        return [self.encode(value, max_bytes) for value in values]
-
-    def _encode_lines(self, values: list[T], max_bytes: int) -> list[bytes] | None:
+    def _encode_lines(self, values: list[T], are_exact: bool, max_bytes: int) -> list[bytes] | None:
+        """`None` if they must be checked one by one."""
+        is_trusted = are_exact and self._trust_types
+        trust_equality = self._trust_exact_equality if are_exact else self._trust_equality
+        if self._decoder is None or not (is_trusted or trust_equality):
+            return None
         text = encoder.encode_lines(values)
         lines = text.splitlines()
-        if max(map(len, lines)) > min(MAX_DEPTH, max_bytes) or b"\\u0000" in text:
+        # What is trusted is no deeper than its annotations.
+        safe_size = max_bytes if is_trusted else min(MAX_DEPTH, max_bytes)
+        if max(map(len, lines)) > safe_size or b"\\u0000" in text:
             for line, value in zip(lines, values, strict=True):
                 _checked(line, value, self._name, max_bytes)
-        if len(lines) != len(values) or self._decoder is None:
+        if len(lines) != len(values):
             return None
-        if self._trust_types and all(map(self._is_exact, values)):
-            return lines
-        return lines if self._decoder.decode_lines(text) == values else None
+        return lines if is_trusted or self._decoder.decode_lines(text) == values else None
 
     def decode(self, encoded: bytes | str, hints: str | None = None) -> T:
         """Hints that no longer apply are ignored."""

@@ -3,17 +3,27 @@
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from enum import Enum
+from itertools import chain, repeat
 from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
 import msgspec
 
-from trioqueue.model.checks import MAX_INT, check_id, check_int, check_known, check_name, check_text
-from trioqueue.model.codec import encode_untyped
+from trioqueue.model.checks import (
+    MAX_INT,
+    check_id,
+    check_int,
+    check_known,
+    check_name,
+    check_text,
+    is_storable,
+)
+from trioqueue.model.codec import encode_all_untyped, encode_untyped
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob
 
 MAX_TAGS = 100
+MAX_TAG_LENGTH = 255
 MAX_DEPENDENCIES = 1_000_000
 MAX_METADATA_BYTES = 2**20
 
@@ -89,7 +99,7 @@ def _priority(value: object, field: str, error: type[Exception]) -> int:
 def _tags(value: object, field: str, error: type[Exception]) -> tuple[str, ...] | None:
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise error(f"{field} must be a list of strings, not a {type(value).__name__}")
-    tags = tuple(check_text(tag, f"each of {field}", error) for tag in value)
+    tags = tuple(check_text(tag, f"each of {field}", error, MAX_TAG_LENGTH) for tag in value)
     if len(tags) > MAX_TAGS:
         raise error(f"{field} holds {len(tags)} tags; keep to {MAX_TAGS}")
     return tags or None
@@ -149,3 +159,59 @@ def check_options(
     if "delay" in checked or "run_at" in checked:
         return {"delay": None, "run_at": None} | checked
     return checked
+
+
+def merge_each(shared: Options, own: list[Mapping[str, object]]) -> list[Options] | None:
+    """`shared` with each job's own options, which are checked a column at a time.
+
+    `None` if they must go through `check_options` one by one, which also names any fault.
+    """
+    names = set(chain.from_iterable(own))
+    timings = {
+        name for name in ("delay", "run_at") if name in names or getattr(shared, name) is not None
+    }
+    # `after` may be an iterator, which can be read only once.
+    if not names <= _CHECKS.keys() or "after" in names or len(timings) > 1:
+        return None
+    columns: dict[str, Iterable[Any]] = {
+        name: repeat(value, len(own)) for name, value in msgspec.structs.asdict(shared).items()
+    }
+    for name in names:
+        column = [options.get(name) for options in own]
+        given = [value for value in column if value is not None]
+        try:
+            checked = _check_column(name, given)
+        except Exception:
+            checked = None
+        if checked is None:
+            return None
+        if len(given) < len(column):
+            rest, usual = iter(checked), getattr(shared, name)
+            checked = [usual if value is None else next(rest) for value in column]
+        columns[name] = checked
+    return list(map(Options, *columns.values()))
+
+
+def _check_column(name: str, values: list[Any]) -> list[Any] | None:
+    if name == "tags":
+        return [tuple(tags) or None for tags in values] if _are_plain_tags(values) else None
+    if name == "metadata" and _are_all(values, dict) and _are_all(chain(*values), str):
+        encoded = encode_all_untyped(values, name, MAX_METADATA_BYTES)
+        return [None if text == "{}" else text for text in encoded]
+    return [_CHECKS[name](value, name, InvalidJob) for value in values]
+
+
+def _are_plain_tags(lists: list[Any]) -> bool:
+    if (
+        not _are_all(lists, list, tuple, set, frozenset)
+        or max(map(len, lists), default=0) > MAX_TAGS
+    ):
+        return False
+    tags = list(chain(*lists))
+    if not _are_all(tags, str) or not all(tags):
+        return False
+    return max(map(len, tags), default=0) <= MAX_TAG_LENGTH and is_storable("".join(tags))
+
+
+def _are_all(values: Iterable[object], *classes: type) -> bool:
+    return set(map(type, values)).issubset(classes)

@@ -1,6 +1,7 @@
 """Stores new jobs. Neighbours that share their options travel as one group."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +22,12 @@ _BYTES_PER_GROUP = 2**18
 _BYTES_PER_STATEMENT = 2**20
 # Unique keys are taken in sorted order, against deadlocks, but only within one statement.
 _BYTES_PER_UNIQUE_STATEMENT = 64 * 2**20
+# A group of more jobs is sent by itself, rather than with its tags and metadata once for each.
+_FEW_JOBS = 8
+
+# Between jobs, and between one job's tags. JSON never holds these characters unescaped.
+_NEXT_JOB = "\x1e"
+_NEXT_TAG = "\x1f"
 
 
 class NewJob(Struct):
@@ -49,6 +56,10 @@ class _SentGroup(Struct, omit_defaults=True):
     joined_args: str
     keys: list[str | None] | None
     unique_keys: str | None
+    # Each job's own, where they differ within the group. Then `options` has none.
+    joined_tags: str | None = None
+    joined_metadata: str | None = None
+    joined_hints: str | None = None
 
 
 def add_jobs(
@@ -72,6 +83,22 @@ def add_jobs(
         last.size += size
     else:
         groups.append(InsertGroup(options, args, keys, unique_keys, size))
+
+
+def add_each(
+    groups: list[InsertGroup],
+    options: list[Options],
+    args: list[bytes],
+    keys: list[str | None],
+    unique_keys: list[str | None],
+) -> None:
+    """Jobs with options of their own, as a group each."""
+    groups += [
+        InsertGroup(
+            own, [text], [key], [unique], _BYTES_PER_JOB + len(text) + len(own.metadata or "")
+        )
+        for own, text, key, unique in zip(options, args, keys, unique_keys, strict=True)
+    ]
 
 
 def jobs_in(groups: Sequence[InsertGroup]) -> Iterator[NewJob]:
@@ -128,16 +155,59 @@ def _count(groups: Sequence[InsertGroup]) -> str:
 
 
 def _encode(groups: Sequence[InsertGroup]) -> str:
-    return json_text(
-        [
-            _SentGroup(
-                group.options,
-                b"\x1e".join(group.args).decode(),  # JSON never holds that character unescaped
-                group.keys if any(group.keys) else None,
-                ",".join([key or "" for key in group.unique_keys])
-                if any(group.unique_keys)
-                else None,
-            )
-            for group in groups
-        ]
+    sent: list[_SentGroup] = []
+    for shared, alike in groupby(groups, _shared_options):
+        run = list(alike)
+        if shared is not None and len(run) > 1 and (joined := _join(shared, run)):
+            sent.append(joined)
+        else:
+            sent += [_to_send(each.options, each.args, each.keys, each.unique_keys) for each in run]
+    return json_text(sent)
+
+
+def _shared_options(group: InsertGroup) -> Options | None:
+    """What a small group must have in common with its neighbours to be sent as one with them."""
+    if len(group.args) > _FEW_JOBS:
+        return None
+    return replace(group.options, tags=None, metadata=None, args_hints=None)
+
+
+def _join(shared: Options, groups: list[InsertGroup]) -> _SentGroup | None:
+    """`None` if a tag holds a separator."""
+    each = [group.options for group in groups for _ in group.args]
+    tags = [options.tags or () for options in each]
+    metadata = [options.metadata or "" for options in each]
+    hints = [options.args_hints or "" for options in each]
+    sent = _to_send(
+        shared,
+        [args for group in groups for args in group.args],
+        [key for group in groups for key in group.keys],
+        [key for group in groups for key in group.unique_keys],
+    )
+    if tags.count(tags[0]) < len(each):
+        text = "".join(chain.from_iterable(tags))
+        if _NEXT_JOB in text or _NEXT_TAG in text:
+            return None
+        sent.joined_tags = _NEXT_JOB.join(map(_NEXT_TAG.join, tags))
+    if metadata.count(metadata[0]) < len(each):
+        sent.joined_metadata = _NEXT_JOB.join(metadata)
+    if hints.count(hints[0]) < len(each):
+        sent.joined_hints = _NEXT_JOB.join(hints)
+    sent.options = replace(
+        shared,
+        tags=None if sent.joined_tags else each[0].tags,
+        metadata=None if sent.joined_metadata else each[0].metadata,
+        args_hints=None if sent.joined_hints else each[0].args_hints,
+    )
+    return sent
+
+
+def _to_send(
+    options: Options, args: list[bytes], keys: list[str | None], unique_keys: list[str | None]
+) -> _SentGroup:
+    return _SentGroup(
+        options,
+        _NEXT_JOB.encode().join(args).decode(),
+        keys if any(keys) else None,
+        ",".join([key or "" for key in unique_keys]) if any(unique_keys) else None,
     )

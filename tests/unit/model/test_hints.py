@@ -143,8 +143,7 @@ def portrait(value):
 def deliver(annotation, value, reader=None):
     codec = Codec(annotation, "args")
     encoded, hints = codec.encode(value, LIMIT), codec.hints(value)
-    assert codec.encode_all([value, value], LIMIT) == [encoded, encoded]
-    assert codec.hints_all([value]) == (hints and [hints])
+    assert codec.encode_all([value, value], LIMIT) == ([encoded] * 2, [hints] * 2)
     assert codec.may_need_hints or hints is None
     return Codec(reader or annotation, "args").decode(encoded, hints)
 

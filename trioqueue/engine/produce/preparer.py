@@ -1,7 +1,8 @@
 """Checks and encodes new jobs, without the database."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby, islice
+from contextlib import suppress
+from itertools import accumulate, groupby, islice, pairwise
 from typing import Any
 
 import attrs
@@ -11,15 +12,15 @@ from msgspec.structs import replace
 from trioqueue.engine.registry import Registry
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.kinds import KIND_ATTRIBUTE, Kind, kind_of
-from trioqueue.model.options import Insert, Options, check_key, check_options
+from trioqueue.model.options import Insert, Options, check_key, check_options, merge_each
 from trioqueue.plugins.stack import Stack
-from trioqueue.store.inserts import InsertGroup, add_jobs
+from trioqueue.store.inserts import InsertGroup, add_each, add_jobs
 
 _INSERT_POINTS = ("insert_many", "insert_begin", "insert_end")
 _ENCODED_TOGETHER = 250
 
-# Neighbours of one class, and the options of their own.
-_Neighbours = tuple[list[object], Mapping[str, object] | None]
+# Neighbours of one class, and the options of each, if they have their own.
+_Neighbours = tuple[list[object], list[Mapping[str, object]] | None]
 
 
 @attrs.frozen(eq=False)
@@ -76,16 +77,16 @@ class Preparer:
                     )
                     known = shared[type(values[0])] = producer, merged
                 producer, merged = known
-                if own_options:
-                    merged = replace(merged, **check_options(own_options))
-                try:
-                    self._add(prepared, values, producer, merged)
-                except InvalidJob:
-                    if len(values) == 1:
-                        raise
-                    # One by one, so that `prepared` ends just before the job that is refused.
-                    for value in values:
-                        self._add(prepared, [value], producer, merged)
+                if len(values) > 1 and self._add_together(
+                    prepared, values, producer, merged, own_options
+                ):
+                    continue
+                # One by one, so that `prepared` ends just before a job that is refused.
+                for index, value in enumerate(values):
+                    own = own_options and check_options(own_options[index])
+                    self._add(
+                        prepared, [value], producer, replace(merged, **own) if own else merged
+                    )
         except InvalidJob as error:
             error.index = sum(len(group.args) for group in prepared.groups)
             if error.index:
@@ -93,32 +94,49 @@ class Preparer:
             raise
         return prepared
 
+    def _add_together(
+        self,
+        prepared: Prepared,
+        values: list[object],
+        producer: Producer,
+        shared: Options,
+        own_options: list[Mapping[str, object]] | None,
+    ) -> bool:
+        """False if none was added, because they must be checked one by one."""
+        options = shared if own_options is None else merge_each(shared, own_options)
+        if options is not None:
+            with suppress(InvalidJob):
+                self._add(prepared, values, producer, options)
+                return True
+        return False
+
     def _add(
-        self, prepared: Prepared, values: list[object], producer: Producer, options: Options
+        self,
+        prepared: Prepared,
+        values: list[object],
+        producer: Producer,
+        options: Options | list[Options],
     ) -> None:
-        """All of them, or none."""
+        """All of them, or none. `options` are those that they share, or those of each."""
         kind = producer.kind
-        encoded = kind.codec.encode_all(values, self._max_bytes)
-        keys: list[str | None] = [options.key] * len(values)
-        if options.key is not None:
-            options = replace(options, key=None)
-        elif kind.key is not None:
-            keys = [_key_of(kind, value) for value in values]
+        encoded, hints = kind.codec.encode_all(values, self._max_bytes)
+        each = options if isinstance(options, list) else [options] * len(values)
+        keys = [job.key for job in each]
+        if kind.key is not None:
+            keys = [key or _key_of(kind, value) for key, value in zip(keys, values, strict=True)]
         unique_keys: list[str | None] = [None] * len(values)
         if kind.unique_key is not None:
             unique_keys = list(map(kind.unique_key, values))
 
-        if (all_hints := kind.codec.hints_all(values)) is None:
-            add_jobs(prepared.groups, options, encoded, keys, unique_keys)
+        if isinstance(options, Options) and hints.count(hints[0]) == len(hints):
+            add_jobs(prepared.groups, _as_stored(options, hints[0]), encoded, keys, unique_keys)
         else:
-            start = 0
-            for hints, alike in groupby(all_hints):
-                part = slice(start, start := start + len(list(alike)))
-                hinted = replace(options, args_hints=hints)
-                add_jobs(prepared.groups, hinted, encoded[part], keys[part], unique_keys[part])
+            if any(keys) or any(hints):
+                each = list(map(_as_stored, each, hints))
+            add_each(prepared.groups, each, encoded, keys, unique_keys)
         prepared.sources.append(Source(producer, values))
         prepared.has_plugins |= producer.has_plugins
-        prepared.unique_or_dependent |= bool(kind.unique_key or options.after)
+        prepared.unique_or_dependent |= bool(kind.unique_key or each[0].after)
 
     def _resolve(self, kind: Kind) -> Producer:
         given = {"max_attempts": self._registry.settings.max_attempts, **kind.options}
@@ -127,6 +145,11 @@ class Preparer:
         producer = Producer(kind, options, plugins, plugins.uses(*_INSERT_POINTS))
         self._producers[kind] = producer
         return producer
+
+
+def _as_stored(options: Options, hints: str | None) -> Options:
+    """Keys travel beside the options, so that jobs with different keys can share them."""
+    return replace(options, key=None, args_hints=hints) if hints or options.key else options
 
 
 def _neighbours(items: Iterable[object]) -> Iterable[_Neighbours]:
@@ -141,10 +164,20 @@ def _neighbours(items: Iterable[object]) -> Iterable[_Neighbours]:
 def _by_class(items: Iterable[Any], most: int) -> Iterator[_Neighbours]:
     for cls, group in groupby(items, type):
         if issubclass(cls, Insert):
-            yield from (([item.args], item.options) for item in group)
+            while inserts := list(islice(group, most)):
+                yield from _by_class_of_args(inserts)
         else:
             while values := list(islice(group, most)):
                 yield values, None
+
+
+def _by_class_of_args(inserts: list[Insert]) -> Iterable[_Neighbours]:
+    values = [item.args for item in inserts]
+    own: list[Mapping[str, object]] = [item.options for item in inserts]
+    if len(values) == 1:
+        return [(values, own)]
+    ends = accumulate(len(list(alike)) for _, alike in groupby(values, type))
+    return [(values[start:end], own[start:end]) for start, end in pairwise([0, *ends])]
 
 
 def _kind_of(args: object) -> Kind:

@@ -1,4 +1,7 @@
-"""A quick test that a value has exactly its annotated types, and so needs no hints.
+"""A quick test that a value is exact: it has just its annotated types, and no NaN or naive time.
+
+An exact value may still need hints, for its zones and its unset fields. The test notes all that
+those depend on, as a signature, so that they are worked out once for values that are alike.
 
 It runs for every inserted job, so it is compiled, as attrs compiles `__eq__`: a walk over the
 form would take several times as long as writing the JSON.
@@ -6,16 +9,33 @@ form would take several times as long as writing the JSON.
 
 import keyword
 import marshal
-from collections.abc import Callable
-from datetime import UTC, datetime, time
+from collections.abc import Callable, Hashable
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, timezone
+from decimal import Decimal
 from typing import Any
-
-import attrs
+from zoneinfo import ZoneInfo
 
 from trioqueue.model.args.forms import Form
+from trioqueue.model.checks import is_storable
 from trioqueue.model.values import is_pydantic
 
+Signature = tuple[Hashable, ...]
+
 _PLAIN = frozenset({str, int, bool, type(None)})
+# pydantic's annotations that only stand for another class.
+_STANDS_FOR = {
+    **dict.fromkeys(["AwareDatetime", "PastDatetime", "FutureDatetime"], datetime),
+    **dict.fromkeys(["PastDate", "FutureDate"], date),
+    "EmailStr": str,
+}
+
+_FUNCTION = """
+def {name}(x, note):
+ try:
+  {body}
+ except (AttributeError, KeyError):  # a field is absent
+  return False
+"""
 
 
 def is_builtin(value: Any) -> bool:
@@ -27,31 +47,48 @@ def is_builtin(value: Any) -> bool:
     return True
 
 
-def exact_test(form: Form) -> Callable[[Any], bool]:
-    """The test may fail a value that needs no hints, but never passes one that does."""
-    return _Compiler().compile(form)
+def signature_function(form: Form) -> Callable[[Any], Signature | None]:
+    """Its answer is `None` unless the value is exact. Equal signatures mean equal hints."""
+    is_exact = _Compiler().compile(form)
+
+    def signature(value: Any) -> Signature | None:
+        notes: list[Hashable] = []
+        try:
+            return tuple(notes) if is_exact(value, notes.append) else None
+        except Exception:  # it holds itself, or a zone raised; the full check will say so
+            return None
+
+    return signature
+
+
+def _note_zone(at: datetime | time, note: Callable[[Hashable], None]) -> bool:
+    """False for a zone of an unknown class, and for a datetime that JSON may not keep."""
+    zone = type(at.tzinfo)
+    if zone not in (timezone, ZoneInfo, type(None)) and "pydantic_core" not in zone.__module__:
+        return False
+    note((repr(at.tzinfo), at.fold))  # not the zone itself, whose `==` ignores its name
+    if isinstance(at, time):
+        return True
+    offset = at.utcoffset()
+    return offset is not None and not offset.total_seconds() % 60 and MINYEAR < at.year < MAXYEAR
 
 
 class _Compiler:
-    """Writes one function for each record and collection."""
+    """Writes one function for each record and collection. `note` returns `None`."""
 
     def __init__(self) -> None:
         self._scope: dict[str, Any] = {"UTC": UTC, "PLAIN": _PLAIN, "is_builtin": is_builtin}
-        self._scope["ABSENT"] = (AttributeError, KeyError)
+        self._scope |= {"is_storable": is_storable, "note_zone": _note_zone}
         self._functions: dict[Form, str] = {}
 
-    def compile(self, form: Form) -> Callable[[Any], bool]:
-        test: Callable[[Any], bool] = self._scope[self._function(form)]
+    def compile(self, form: Form) -> Callable[..., bool]:
+        test: Callable[..., bool] = self._scope[self._function(form)]
         return test
 
     def _function(self, form: Form) -> str:
         if form not in self._functions:
             name = self._functions[form] = f"test_{len(self._functions)}"
-            body = "\n  ".join(self._body(form))
-            exec(
-                f"def {name}(x):\n try:\n  {body}\n except ABSENT:\n  return False",
-                self._scope,
-            )
+            exec(_FUNCTION.format(name=name, body="\n  ".join(self._body(form))), self._scope)
         return self._functions[form]
 
     def _constant(self, value: Any) -> str:
@@ -66,11 +103,20 @@ class _Compiler:
         lines = [f"if type(x) is not {self._constant(dict if is_typed_dict else form.cls)}:"]
         lines.append(" return False")
         tests = []
-        if form.kind in ("list", "dict") and _is_untyped(form):
+        if _takes_notes(form):  # a hint points at items by their places
+            if form.cls in (set, frozenset) or (
+                form.kind == "dict" and _takes_notes(form.parts[0])
+            ):
+                return ["return False"]
+            if form.kind == "list":
+                lines.append("note(len(x))")
+            elif form.value_class is dict or form.kind == "dict":
+                lines.append("note(tuple(x))")
+        if form.cls in (list, dict) and _is_untyped(form):
             tests = ["is_builtin(x)"]
         elif is_pydantic(form.cls):
-            lines.append("held = x.__dict__")
-            tests = ["not x.__pydantic_extra__", "held.keys() == x.__pydantic_fields_set__"]
+            lines += ["held = x.__dict__", "note(frozenset(x.__pydantic_fields_set__))"]
+            tests = ["not x.__pydantic_extra__"]
         elif form.kind == "list":
             lines += ["for item in x:", f" if not {self._test(form.parts[0], 'item')}:"]
             lines.append("  return False")
@@ -97,43 +143,41 @@ class _Compiler:
         if form.kind == "any":
             return f"(type({x}) in PLAIN or is_builtin({x}))"
         if form.kind == "union":
-            return f"({' or '.join(self._test(member, x) for member in form.parts)})"
+            members = [self._test(member, x) for member in form.parts]
+            if _takes_notes(form):
+                members = [f"({test} and not note({index}))" for index, test in enumerate(members)]
+            return f"({' or '.join(members)})"
         if form.kind == "choice" and form.cls is object:
-            return f"(type({x}) in PLAIN)"
+            types = _PLAIN.intersection(map(type, form.choices))
+            return (
+                f"(type({x}) in {self._constant(types)} and {x} in {self._constant(form.choices)})"
+            )
         if form.kind not in ("scalar", "choice"):
-            return f"{self._function(form)}({x})"
-        test = f"type({x}) is {self._constant(form.cls)}"
-        if form.cls in (datetime, time):
-            plain_zone = None if form.in_model else "UTC"
-            test += f" and ({x}.tzinfo is {plain_zone} or {x}.tzinfo is None) and not {x}.fold"
-        elif form.cls is float:
+            return f"{self._function(form)}({x}, note)"
+        cls = _scalar_class(form)
+        test = f"type({x}) is {self._constant(cls)}"
+        if cls in (datetime, time):
+            is_utc = f"{x}.tzinfo is UTC and not {x}.fold and not note(UTC)"
+            test += f" and ({is_utc} or note_zone({x}, note))"
+        elif cls is float:
             test += f" and {x} - {x} == 0"  # finite
+        elif cls is Decimal:
+            test += f" and {x}.is_finite()"
+        elif cls is str and form.in_model:  # a serializer may keep a NUL out of the JSON
+            test += f" and ({x}.isprintable() or is_storable({x}))"
         return f"({test})"
+
+
+def _scalar_class(form: Form) -> Any:
+    is_pydantics = form.cls.__module__.startswith("pydantic.")
+    return _STANDS_FOR.get(form.cls.__name__, form.cls) if is_pydantics else form.cls
+
+
+def _takes_notes(form: Form) -> bool:
+    forms = (form, *form.descendants)
+    return any(_scalar_class(each) in (datetime, time) or is_pydantic(each.cls) for each in forms)
 
 
 def _is_untyped(form: Form) -> bool:
     *keys, item = form.parts
     return item.kind == "any" and all(key.kind == "any" or key.cls is str for key in keys)
-
-
-def survives_json(form: Form) -> bool:
-    """Whether every value that passes `exact_test` is sure to be read back as it was."""
-    return form not in form.descendants and all(map(_is_simple, (form, *form.descendants)))
-
-
-def _is_simple(form: Form) -> bool:
-    if form.in_model or form.constraints:
-        return False
-    if form.kind == "scalar":
-        return form.cls in _PLAIN or form.cls is float
-    if form.kind == "dict":
-        return form.parts[0].cls is str
-    if form.kind != "record":
-        return form.kind in ("list", "tuple", "union")
-    cls = form.cls
-    hooks = ("__post_init__", "__attrs_pre_init__", "__attrs_post_init__", "__pydantic_fields__")
-    if any(hasattr(cls, hook) for hook in hooks) or any(name[0] == "_" for name in form.fields):
-        return False
-    if attrs.has(cls):
-        return not any(field.validator or field.converter for field in attrs.fields(cls))
-    return hasattr(cls, "__dataclass_fields__")

@@ -20,21 +20,35 @@ kind, queue, priority, max_attempts, tags, metadata, unique_running, args_versio
 id, created_at, args, key, message_id, interruptions, unique_key, {options}
 
 -- name: new_jobs
--- One row for each job in `p_groups`, in order. A group's args are joined by a record separator.
-select {options}, run_at, state, unique_period, after,
-       unnest(string_to_array(joined_args, chr(30))) as args, unnest(keys) as key,
-       unnest(string_to_array(unique_keys, ',', '')) as unique_key
+-- One row for each job in `p_groups`, in order. A group's jobs are joined by a record separator,
+-- and one job's tags by a unit separator.
+select kind, queue, priority, max_attempts, unique_running, args_version,
+       coalesce(string_to_array(own_tags, chr(31)), tags) as tags,
+       coalesce(own_metadata, metadata) as metadata, coalesce(own_hints, args_hints) as args_hints,
+       run_at, state, unique_period, after, args, key, unique_key
 from (
-    select {options}, due.run_at, {schema}.waiting_state(due.run_at) as state,
-           unique_period, after, joined_args, keys, unique_keys
-    from jsonb_to_recordset(p_groups)
-             as entry (options jsonb, joined_args text, keys text[], unique_keys text),
-         jsonb_populate_record(null::{schema}.job, entry.options) as given,
-         jsonb_to_record(entry.options) as more (delay float8, unique_period float8, after bigint[]),
-         {schema}.due_at(given.run_at, delay) as due (run_at)
-    -- So that the above is worked out once for each group, not for each job.
-    offset 0
-) as groups
+    select {options}, run_at, state, unique_period, after,
+           unnest(string_to_array(joined_args, chr(30))) as args, unnest(keys) as key,
+           unnest(string_to_array(unique_keys, ',', '')) as unique_key,
+           unnest(string_to_array(joined_tags, chr(30), '')) as own_tags,
+           unnest(string_to_array(joined_metadata, chr(30), '')) as own_metadata,
+           unnest(string_to_array(joined_hints, chr(30), '')) as own_hints
+    from (
+        select {options}, due.run_at, {schema}.waiting_state(due.run_at) as state,
+               unique_period, after, joined_args, keys, unique_keys,
+               joined_tags, joined_metadata, joined_hints
+        from jsonb_to_recordset(p_groups) as entry (
+                 options jsonb, joined_args text, keys text[], unique_keys text,
+                 joined_tags text, joined_metadata text, joined_hints text
+             ),
+             jsonb_populate_record(null::{schema}.job, entry.options) as given,
+             jsonb_to_record(entry.options)
+                 as more (delay float8, unique_period float8, after bigint[]),
+             {schema}.due_at(given.run_at, delay) as due (run_at)
+        -- So that the above is worked out once for each group, not for each job.
+        offset 0
+    ) as groups
+) as jobs
 
 -- name: fits
 -- Whether the worker that made `p_request` can take the job.
