@@ -109,7 +109,10 @@ class _Speller:
             exact = Context(prec=len(value.as_tuple().digits) + 1)
             return value.normalize(exact) if value else Decimal(0)
         if isinstance(value, datetime):
-            return value.astimezone(UTC)
+            try:
+                return value.astimezone(UTC)
+            except OverflowError:  # as `datetime.max` does, west of Greenwich
+                return value - datetime.fromtimestamp(0, UTC)
         if isinstance(value, time) and value.tzinfo and value.utcoffset() is None:
             return [value, str(value.tzinfo)]  # a time of day in a named zone is no instant
         if isinstance(value, _SEQUENCES):

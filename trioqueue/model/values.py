@@ -4,7 +4,7 @@ import dataclasses
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Set
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -118,13 +118,27 @@ def _private(value: Any) -> object:
     return {name: held[name] for name in held if declared[name].default_factory is None}
 
 
+def _instant(at: datetime) -> tuple[bool, timedelta]:
+    """Whether it is aware, and its distance from a fixed time. `astimezone` may overflow."""
+    offset = at.utcoffset()
+    wall = datetime.combine(at.date(), at.time()) - datetime.min  # noqa: DTZ901
+    return offset is not None, wall - (offset or timedelta())
+
+
+def _changed(path: str) -> str:
+    return (
+        f"{path} would arrive with another value; it must not be private, secret or excluded "
+        "from JSON, nor changed each time that the class is built"
+    )
+
+
 def difference(sent: Any, received: Any, path: str) -> str | None:
     """Where, and how, `received` is not what was `sent`."""
     if type(sent) is type(received) and type(sent) in (str, int, float) and sent == received:
         return None
     if isinstance(sent, datetime) and isinstance(received, datetime):
         # In a repeated hour, `==` is false between zones even for the same instant.
-        sent, received = sent.astimezone(UTC), received.astimezone(UTC)
+        return None if _instant(sent) == _instant(received) else _changed(path)
     ours, theirs = _children(sent), _children(received)
     both_mappings = isinstance(sent, Mapping) and isinstance(received, Mapping)
     same_shape = both_mappings or type(sent) is type(received)
@@ -146,10 +160,7 @@ def difference(sent: Any, received: Any, path: str) -> str | None:
     if sent == received:
         return None
     if type(sent) is type(received):
-        return (
-            f"{path} would arrive with another value; it must not be private, secret or excluded "
-            "from JSON, nor changed each time that the class is built"
-        )
+        return _changed(path)
     return (
         f"{path} is of type {type(sent).__name__}, but would arrive as "
         f"{type(received).__name__}; pass what its annotation says, or annotate it as what it is"

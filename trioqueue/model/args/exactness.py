@@ -10,7 +10,7 @@ form would take several times as long as writing the JSON.
 import keyword
 import marshal
 from collections.abc import Callable, Hashable
-from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, timezone
+from datetime import UTC, date, datetime, time, timezone
 from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -70,7 +70,7 @@ def _note_zone(at: datetime | time, note: Callable[[Hashable], None]) -> bool:
     if isinstance(at, time):
         return True
     offset = at.utcoffset()
-    return offset is not None and not offset.total_seconds() % 60 and MINYEAR < at.year < MAXYEAR
+    return offset is not None and not offset.total_seconds() % 60
 
 
 class _Compiler:
