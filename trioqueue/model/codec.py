@@ -156,15 +156,13 @@ class Codec(Generic[T]):
 
     @cached_property
     def _trust_equality(self) -> bool:
-        return self._decoder is not None and self._has_form and equality_checks_all(self.form)
+        return self._decoder is not None and equality_checks_all(self._cls)
 
     @cached_property
     def _trust_exact_equality(self) -> bool:
-        return self._decoder is not None and self._has_form and equality_checks_exact(self.form)
-
-    @property
-    def _has_form(self) -> bool:
-        return self.form.kind != "any" or self._cls is Any
+        if self._decoder is None or self.form.kind == "any":  # its annotations may be unknown
+            return self._trust_equality
+        return self._trust_equality or equality_checks_exact(self.form)
 
     @cached_property
     def _trust_types(self) -> bool:

@@ -53,7 +53,10 @@ def result_codec(function: Callable[..., Any], step: str) -> Codec[Any]:
         ) from None
     if typing.get_origin(annotation) in (Awaitable, Coroutine):
         annotation = typing.get_args(annotation)[-1]
-    return _codec(annotation)
+    try:
+        return _codec(annotation)
+    except TypeError:  # what `Annotated` holds need not be hashable
+        return Codec(annotation, "result")
 
 
 @functools.lru_cache(maxsize=256)

@@ -23,6 +23,7 @@ from django.utils.safestring import SafeString
 
 from trioqueue import InvalidJob
 from trioqueue.model.codec import Codec
+from trioqueue.model.steps import result_codec
 
 T = TypeVar("T")
 PARIS = ZoneInfo("Europe/Paris")
@@ -416,3 +417,9 @@ def test_what_would_arrive_changed_is_still_refused(annotation, value):
 def test_a_value_that_an_enum_lacks_is_not_quoted():
     with pytest.raises(InvalidJob, match=r"Invalid enum value - at `args\.item`"):
         Codec(Box[Status], "args").decode('{"item":"secret"}')
+
+
+def test_a_step_may_have_an_annotation_that_is_not_hashable():
+    def step() -> Annotated[int, {"unit": "m"}]: ...
+
+    assert result_codec(step, "measure").encode(1, LIMIT) == b"1"

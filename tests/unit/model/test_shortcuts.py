@@ -156,12 +156,7 @@ def draw_record(rng, depth):
 
 
 class FullCheck(Codec):
-    """A codec that takes no shortcut."""
-
-    @property
-    def _trust_equality(self):
-        _ = self._decoder  # refuses annotations that cannot be read
-        return False
+    """A codec that takes no value for exact."""
 
     def _signature(self, value):
         return None

@@ -91,14 +91,26 @@ def _compares_every_field(cls: Any) -> bool:
     return is_generated and all(field.compare for field in dataclasses.fields(owner))
 
 
-def equality_checks_all(form: Form) -> bool:
-    """The same for any value. `==` would let naive times through, and knows no custom class."""
-    forms = (form, *form.descendants)
-    return all(_equality_checks(each) and not _is_time_or_custom(each) for each in forms)
+def equality_checks_all(annotation: Any) -> bool:
+    """Whether any value that is read back equal is accepted. A class's own `__eq__` is believed."""
+    return _equality_is_enough(msgspec.inspect.type_info(annotation), set())
 
 
-def _is_time_or_custom(form: Form) -> bool:
-    if form.kind != "scalar" or form.in_model:
-        return form.in_model
-    info = msgspec.inspect.type_info(form.cls)
-    return isinstance(info, msgspec.inspect.DateTimeType | msgspec.inspect.CustomType)
+def _equality_is_enough(info: object, seen: set[int]) -> bool:
+    """False where `==` would let a fault through: naive times, or fields that it skips."""
+    if isinstance(info, tuple):
+        return all(_equality_is_enough(part, seen) for part in info)
+    if not isinstance(info, msgspec.inspect.Type | msgspec.inspect.Field) or id(info) in seen:
+        return True
+    seen.add(id(info))
+    if isinstance(info, msgspec.inspect.DateTimeType | msgspec.inspect.CustomType):
+        return False
+    if isinstance(info, msgspec.inspect.DataclassType):
+        cls = getattr(info.cls, "__origin__", info.cls)
+        if attrs.has(cls):
+            compared = all(field.eq and not field.eq_key for field in attrs.fields(cls))
+        else:
+            compared = all(field.compare for field in dataclasses.fields(cls))
+        if not compared:
+            return False
+    return all(_equality_is_enough(part, seen) for part in msgspec.structs.astuple(info))
