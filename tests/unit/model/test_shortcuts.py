@@ -122,8 +122,8 @@ def draw_record(rng, depth):
     def model(**options):
         return pydantic.create_model("Model", a=(a, ...), b=(b, pydantic.Field(None, **options)))
 
-    def data(**namespace):
-        return dataclasses.make_dataclass("Data", fields, namespace=namespace)
+    def data(*more, **namespace):
+        return dataclasses.make_dataclass("Data", [*fields, *more], namespace=namespace)
 
     def frozen(**options):
         return attrs.make_class(
@@ -136,7 +136,8 @@ def draw_record(rng, depth):
             lambda: model(exclude=True),
             lambda: frozen(eq=False, validator=lambda *_: None),
             lambda: data(__post_init__=forget),
-            lambda: data(__post_init__=forget, __eq__=lambda *_: True),
+            # Its own `__eq__` is not believed, because it holds a time.
+            lambda: data(("at", datetime, TIMES[0]), __post_init__=forget, __eq__=lambda *_: True),
             lambda: msgspec.defstruct("Struct", fields),
             lambda: NamedTuple("Pair", fields),
             lambda: TypedDict("Keys", dict(fields), total=False),
