@@ -25,6 +25,7 @@ class Proxy:
         self._refusing = False
         self._frozen = None
         self._trap = None
+        self._statements = set()
         self._listener = _Listener(("127.0.0.1", 0), lambda client, *_: self._serve(client))
         self._accepting = threading.Thread(
             target=self._listener.serve_forever, args=[0.02], daemon=True
@@ -37,6 +38,11 @@ class Proxy:
     def connections(self):
         """How many connections are open now."""
         return len(self._links)
+
+    def has_carried(self, containing):
+        """Whether any statement so far had these bytes in its text or its prepared name."""
+        with self._changed:
+            return any(containing in statement for statement in self._statements)
 
     def point_at(self, database_url):
         """For new connections."""
@@ -72,7 +78,7 @@ class Proxy:
         self.freeze(None)
 
     def drop_reply(self, containing, *, cut=True):
-        """Let the next statement with these bytes in its text or parameters run, unanswered.
+        """Let the next statement with these bytes in its name, text or parameters run, unanswered.
 
         Its connection is then cut, or with `cut=False` stays open and silent. Returns a
         `threading.Event` that is set once the server has finished the statement. For an explicit
@@ -118,8 +124,9 @@ class Proxy:
 
     def _pass_request(self, link, chunk):
         with self._changed:
-            for statement in link.record(chunk):
-                if self._trap and self._trap.containing in statement:
+            for statement, parameters in link.record(chunk):
+                self._statements.add(statement)
+                if self._trap and self._trap.containing in statement + parameters:
                     link.trap, self._trap = self._trap, None
         time.sleep(self.delay)
         self._wait_while_frozen(link)
@@ -177,17 +184,17 @@ class _Link:
                 end.shutdown(socket.SHUT_RDWR)
 
     def record(self, chunk):
-        """The statements that `chunk` runs. A prepared one counts when bound, with its text."""
+        """What `chunk` runs, as statement and parameters. A prepared one counts when bound."""
         self.sent += chunk
         for kind, body in self._new_messages():
             if kind == b"Q":
-                yield body
+                yield body, b""
             elif kind == b"P":
                 name, text, _ = body.split(b"\0", 2)
                 self._prepared[name] = text
             elif kind == b"B":
                 _portal, name, parameters = body.split(b"\0", 2)
-                yield self._prepared.get(name, b"") + parameters
+                yield name + b" " + self._prepared.get(name, b""), parameters
 
     def _new_messages(self):
         while len(self.sent) >= self._parsed + 5:

@@ -28,14 +28,24 @@ def draw_faults(seed, count):
 
 
 def run_campaign(
-    folder, seed, faults, *, jobs=0, plain=20, lease=2, sabotage=None, patience=1, settle=90
+    folder,
+    seed,
+    faults,
+    *,
+    jobs=0,
+    plain=20,
+    lease=2,
+    sabotage=None,
+    patience=1,
+    settle=90,
+    pgbouncer=False,
 ):
     """`plain` is the plain jobs in each transaction; producing goes on until there are `jobs`.
 
     A fault waits up to `patience` for its moment. The end waits while no job finishes for `settle`.
     """
     with ExitStack() as stack:
-        rig = Rig(folder, lease, stack)
+        rig = Rig(folder, lease, stack, pgbouncer=pgbouncer)
         rig.patience = patience
         if sabotage:
             sabotage(rig.server.url)
@@ -50,14 +60,17 @@ async def _run(rig, seed, faults, jobs, plain, settle):
         await until(rig.is_ready)
         producers = [
             rig.launch("producer", proxy, number, plain, seed)
-            for number, proxy in enumerate(rig.proxies[len(rig.seats) :], 1)
+            for number, proxy in enumerate(rig.producer_proxies, 1)
         ]
+        producers.append(rig.launch("operator", rig.operator_proxy, seed))
         for producer in producers:
             await trio.to_thread.run_sync(producer.expect, "ready")
         await _harm(rig, seed, faults)
         await until(lambda: _has_produced(rig, producers, jobs), 3600)
         for producer in producers:
-            assert await trio.to_thread.run_sync(producer.stop) == 0, producer
+            producer.terminate()
+        for producer in producers:
+            assert await trio.to_thread.run_sync(producer.wait) == 0, str(producer)
         for proxy in rig.proxies:
             proxy.drop_reply(b"\0no statement\0")  # takes back a trap that has not sprung
         await _let_settle(rig, settle)

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 
+from support.faults import operated_checker
 from support.faults.service import GLOBAL_LIMIT, RATE, TICK
 from support.fleet import grouped, most_at_once
 
@@ -153,5 +154,13 @@ PROMISES = [
 
 def violations(history):
     """By promise, the first few."""
-    found = {each.__name__: list(itertools.islice(each(history), 5)) for each in PROMISES}
+    return _broken(PROMISES, history) | operated_violations(history.operated)
+
+
+def operated_violations(operated):
+    return _broken(operated_checker.PROMISES, operated)
+
+
+def _broken(promises, history):
+    found = {each.__name__: list(itertools.islice(each(history), 5)) for each in promises}
     return {name: examples for name, examples in found.items() if examples}

@@ -13,6 +13,10 @@ _HAS_JUST_BEGUN_AN_EFFECT = """
 """
 _HAS_LEASE = "select count(*) from trioqueue.worker where name like %s and not lost"
 
+# The statements whose replies are lost, each by a part of its text or of its prepared name.
+WORKER_TRAPS = [b"claim_jobs", b"save_outcomes", b"COMMIT", b"save_step", b"renew"]
+OPERATOR_TRAPS = [b"retry_jobs", b"cancel_jobs", b"delete_jobs", b"COMMIT"]
+
 
 async def _until(condition, seconds):
     with trio.move_on_after(seconds):
@@ -112,13 +116,17 @@ async def delay(rig, seat, draw):
 
 
 async def lose_reply(rig, seat, draw):
-    statement = draw.choice([b"claim_jobs", b"save_outcomes", b"COMMIT", b".step ", b"renew"])
+    statement = draw.choice(WORKER_TRAPS)
     # A renewal that stays unanswered would cut its worker off for as long as a short lease.
     seat.proxy.drop_reply(statement, cut=statement == b"renew" or draw.random() < 0.8)
 
 
 async def lose_commit_reply(rig, seat, draw):
-    draw.choice(rig.proxies[len(rig.seats) :]).drop_reply(b"COMMIT", cut=draw.random() < 0.8)
+    draw.choice(rig.producer_proxies).drop_reply(b"COMMIT", cut=draw.random() < 0.8)
+
+
+async def lose_action_reply(rig, seat, draw):
+    rig.operator_proxy.drop_reply(draw.choice(OPERATOR_TRAPS), cut=draw.random() < 0.8)
 
 
 async def crash_server(rig, seat, draw):
@@ -153,6 +161,7 @@ WEIGHTS = {
     delay: 3,
     lose_reply: 10,
     lose_commit_reply: 3,
+    lose_action_reply: 3,
     crash_server: 2,
     restart_server: 1,
     promote_replica: 1,

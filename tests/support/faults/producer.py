@@ -14,10 +14,10 @@ import trio
 import trioqueue
 from support.faults import service
 from support.faults.journal import Journal
-from support.faults.service import app
+from support.faults.service import RollBack, app
 
 BATCHES_A_SECOND = 10
-_OUTAGES = (
+OUTAGES = (
     psycopg.OperationalError,
     psycopg.errors.ReadOnlySqlTransaction,
     trioqueue.DatabaseUnavailable,
@@ -57,18 +57,14 @@ async def _produce(journal, number, plain, seed):
                         jobs, refreshed = await _insert(conn, batch, number, plain, draw)
                         await conn.execute("insert into receipt values (%s, %s)", [batch, jobs])
                         if draw.random() < 0.1:
-                            raise _RollBack
+                            raise RollBack
                         journal.write("committing", batch, refreshed)
                     journal.write("committed", batch)
-            except (_RollBack, *_OUTAGES):
+            except (RollBack, *OUTAGES):
                 pass
             if stopping:
                 return
             await trio.sleep_until(next_at)
-
-
-class _RollBack(Exception):
-    pass
 
 
 if __name__ == "__main__":

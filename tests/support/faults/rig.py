@@ -12,6 +12,8 @@ import trio
 import trioqueue
 from support import processes
 from support.apps import sql
+from support.faults import audit
+from support.faults.pooler import Pooler
 from support.faults.service import SUBSCRIPTIONS
 from support.postgres import TEST_SETTINGS, PrivatePostgres
 from support.proxy import Proxy
@@ -36,7 +38,7 @@ class Seat:
 
 
 class Rig:
-    def __init__(self, folder, lease, stack: ExitStack):
+    def __init__(self, folder, lease, stack: ExitStack, *, pgbouncer=False):
         self.folder = folder
         self.lease = lease
         # By process id: when it ended, and the spans for which it was cut off alone.
@@ -49,9 +51,13 @@ class Rig:
         stack.callback(lambda: _remove(self.server))
         trio.run(trioqueue.App(self.server.url).migrate)
         sql(self.server.url, _TABLES)
+        audit.install(self.server.url)
+        self._pooler = Pooler(self.server, stack) if pgbouncer else None
+        url = (self._pooler or self.server).url
         self.proxies = [
-            stack.enter_context(closing(Proxy(self.server.url))) for _ in range(WORKERS + PRODUCERS)
+            stack.enter_context(closing(Proxy(url))) for _ in range(WORKERS + PRODUCERS + 1)
         ]
+        *self.producer_proxies, self.operator_proxy = self.proxies[WORKERS:]
         self.seats = [Seat(proxy) for proxy in self.proxies[:WORKERS]]
 
     def launch(self, module, proxy, *arguments):
@@ -89,8 +95,8 @@ class Rig:
             primary.wait_for_its_replica()
             primary.crash()
             # Clients meet the replica while it is still read-only.
-            for proxy in self.proxies:
-                proxy.point_at(replica.url)
+            for relay in [self._pooler] if self._pooler else self.proxies:
+                relay.point_at(replica.url)
             time.sleep(0.3)
             replica.promote()
         finally:

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import attrs
 import psycopg
@@ -16,6 +16,9 @@ GLOBAL_LIMIT = 4
 RATE = trioqueue.Rate(25, per=1)
 TICK = 0.5
 SUBSCRIPTIONS = ("first", "second")
+# The only queue that the operator touches, and the seconds for which it keeps finished jobs there.
+OPERATED = "operated"
+RETENTION = 1.5
 
 app = trioqueue.App(
     queues={
@@ -45,6 +48,16 @@ Refresh = _kind("refresh", unique=trioqueue.Unique(fields=["n"]))
 Limited = _kind("limited", queue="limited", key="n")
 Rated = _kind("rated", queue="rated")
 Tick = _kind("tick")
+Twin = _kind("twin", queue=OPERATED, unique=trioqueue.Unique(fields=["n"], running=True))
+Part = _kind("part", queue=OPERATED)
+# Its `n` is the right sum. One whose part is retried and then cancelled uses up its attempts.
+Total = _kind("total", queue=OPERATED, max_attempts=20)
+Ledger = _kind("ledger", queue=OPERATED)
+NeverInserted = _kind("never_inserted", queue=OPERATED)
+
+
+class RollBack(Exception):
+    """Ends a transaction on purpose."""
 
 
 @attrs.frozen
@@ -121,6 +134,51 @@ async def take_steps(job):
     return token(job)
 
 
+@app.handler(Twin)
+@app.handler(Part)
+async def give_value(job):
+    with recorded(job):
+        await trio.sleep(0.2 if job.kind == "twin" else 0.05)
+    return token(job), job.args.n
+
+
+@app.handler(Total)
+async def add_up(job):
+    with recorded(job):
+        await trio.sleep(0.05)  # so that parts also change after it has started
+        return token(job), sum(part.result[1] for part in await job.dependencies())
+
+
+@app.handler(Ledger)
+async def keep_ledger(job):
+    """By its `n`, the first attempt commits, rolls back and fails, or rolls back and goes on."""
+
+    async def write(conn):
+        await conn.execute("insert into ledger values (%s, %s)", [job.id, token(job)])
+        return token(job)
+
+    async def send():
+        journal.write("send ran", job.id, token(job))
+
+    with recorded(job):
+        with suppress(*[RollBack] * (job.args.n == 2)):
+            async with app.transaction() as conn:
+                # Before the write or after it: either way, this step has itself written nothing.
+                if job.args.batch % 2:
+                    writer = await job.step("write", write, conn)
+                await job.step("send", send)
+                journal.write("send stored", job.id, token(job))
+                if not job.args.batch % 2:
+                    writer = await job.step("write", write, conn)
+                await trio.sleep(0.02)  # so that faults also strike before the commit
+                if job.args.n and job.attempt == 1 and writer == token(job):
+                    raise RollBack
+            await trio.sleep(0.05)  # and after it
+            return token(job), writer
+        async with app.transaction() as conn:
+            return token(job), await job.step("write", write, conn)
+
+
 def _notice_stalls():
     """Whether by SIGSTOP or by a machine too busy to run it."""
     while True:
@@ -133,7 +191,8 @@ def _notice_stalls():
 async def _record_events(events):
     async for event in events:
         if event.state.is_final and event.duration is not None:
-            journal.write("finished", event.job.id, token(event.job), event.state.value)
+            entry = "operated finished" if event.job.queue == OPERATED else "finished"
+            journal.write(entry, event.job.id, token(event.job), event.state.value)
 
 
 async def _serve():
