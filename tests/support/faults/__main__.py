@@ -42,6 +42,8 @@ def main(seed, count, jobs, pgbouncer):
     actions = Counter(f"{action.verb} ({action.ending})" for action in operated.actions)
     print(f"{actions.total():,} actions:", dict(sorted(actions.items())))
     print(f"{len(operated.steps):,} steps committed with their rows")
+    for crash in history.pooler_crashes:
+        print("PgBouncer was started again after it had exited with", crash)
     if history.stale_traps:
         print("no statement matched the traps", history.stale_traps)
     found = checker.violations(history)

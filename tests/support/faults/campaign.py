@@ -57,6 +57,8 @@ async def _run(rig, seed, faults, jobs, plain, settle):
     async with trio.open_nursery() as nursery:
         for seat in rig.seats:
             nursery.start_soon(rig.keep_filled, seat)
+        if rig.pooler:
+            nursery.start_soon(rig.pooler.keep_running)
         await until(rig.is_ready)
         producers = [
             rig.launch("producer", proxy, number, plain, seed)

@@ -108,6 +108,7 @@ class History:
     tracebacks: list[str]
     # Those that match no statement that was sent, and so could never have sprung.
     stale_traps: list[bytes]
+    pooler_crashes: list[str]
 
 
 def read_history(rig, calm_from):
@@ -144,6 +145,7 @@ def read_history(rig, calm_from):
         effects=sql(url, "select * from effect"),
         calm_from=calm_from + offset,
         tracebacks=[process.log for process in rig.processes if _has_crashed(process)],
+        pooler_crashes=rig.pooler.crashes if rig.pooler else [],
         stale_traps=[
             trap
             for trap in harms.WORKER_TRAPS + harms.OPERATOR_TRAPS

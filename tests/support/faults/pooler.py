@@ -6,6 +6,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+import trio
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from support.processes import Process, program
@@ -41,15 +42,30 @@ class Pooler:
         owner = server.data.stat().st_uid
         os.chown(self._folder, owner, -1)
         user = ["--user", pwd.getpwuid(owner).pw_name] if os.geteuid() == 0 else []
-        self._process = stack.enter_context(Process([program("pgbouncer"), *user, self._config]))
+        self._command, self._stack = [program("pgbouncer"), *user, self._config], stack
+        # The exit code and the last line of each one that ended by itself.
+        self.crashes = []
+        self._start()
         self._process.expect_log("process up")
         self.url = make_conninfo(
             host=str(self._folder), port=5432, user="postgres", dbname="postgres"
         )
 
+    async def keep_running(self):
+        """As a service manager would. To its clients, a crash is one more outage."""
+        while True:
+            await trio.sleep(0.1)
+            if not self._process.is_alive:
+                code = await trio.to_thread.run_sync(self._process.wait)
+                self.crashes.append(f"{code}: {self._process.log.splitlines()[-1:]}")
+                self._start()
+
     def point_at(self, database_url):
         self._configure(database_url)
         self._process.signal(signal.SIGHUP)
+
+    def _start(self):
+        self._process = self._stack.enter_context(Process(self._command))
 
     def _configure(self, database_url):
         self._config.write_text(

@@ -52,8 +52,8 @@ class Rig:
         trio.run(trioqueue.App(self.server.url).migrate)
         sql(self.server.url, _TABLES)
         audit.install(self.server.url)
-        self._pooler = Pooler(self.server, stack) if pgbouncer else None
-        url = (self._pooler or self.server).url
+        self.pooler = Pooler(self.server, stack) if pgbouncer else None
+        url = (self.pooler or self.server).url
         self.proxies = [
             stack.enter_context(closing(Proxy(url))) for _ in range(WORKERS + PRODUCERS + 1)
         ]
@@ -95,7 +95,7 @@ class Rig:
             primary.wait_for_its_replica()
             primary.crash()
             # Clients meet the replica while it is still read-only.
-            for relay in [self._pooler] if self._pooler else self.proxies:
+            for relay in [self.pooler] if self.pooler else self.proxies:
                 relay.point_at(replica.url)
             time.sleep(0.3)
             replica.promote()
