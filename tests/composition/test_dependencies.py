@@ -96,7 +96,7 @@ async def test_a_dependency_finishes_while_its_dependants_transaction_is_open(ap
         parent = await app.insert(Work(1), delay=3600)
         async with app.transaction() as conn:
             child = await app.insert(Work(1), after=[parent], conn=conn)
-            await app.jobs.retry(parent.id)
+            await app.jobs.retry(parent.id, conn=None)
             await finish_all(app, [parent])
         assert (await app.jobs.wait(child.id, 30)).result == 2
 

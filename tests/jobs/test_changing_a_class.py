@@ -4,6 +4,7 @@ import enum
 
 import attrs
 import pytest
+import trio
 
 import trioqueue
 from support.apps import finish, reaches, sql, until
@@ -29,6 +30,13 @@ class NewLine(OldLine):
 
 
 Old, New = refund(order=0), refund(order=0, partial_cents=0)
+
+
+@trioqueue.job("refund", max_attempts=1)
+@attrs.frozen
+class Required:
+    reason: str
+    order: int = 0
 
 
 @pytest.fixture
@@ -65,19 +73,39 @@ async def left_waiting(app, id):
         pytest.param(Old, New(1, 100), id="a field"),
         pytest.param(refund(line=OldLine()), refund(line=NewLine())(), id="a nested field"),
         pytest.param(refund(why=OldReason.damaged), refund(why=NewReason.secret)(), id="a value"),
-        pytest.param(Old, refund(order="secret")(), id="a type"),
+        pytest.param(Required, Old(1), id="a required field that has been dropped"),
     ],
 )
 async def test_a_job_from_newer_code_waits_for_a_worker_that_it_fits(worker, caplog, old, args):
     async with (app := worker(old)).running(signals=False):
         id = (await app.insert(args)).id
         waiting = await left_waiting(app, id)
-        assert (await finish(app, old())).state == "completed"
+        fitting = Required("damaged") if old is Required else old()
+        assert (await finish(app, fitting)).state == "completed"
         async with worker(type(args)).running(signals=False):
             job = await app.jobs.wait(id, 30)
     assert (job.result, job.attempt) == (waiting.args, 1)
     assert f"job {id} (refund) is from newer code" in caplog.text
     assert "secret" not in caplog.text
+
+
+async def test_a_changed_type_waits_once_a_worker_has_started_with_it(worker):
+    Retyped = refund(order="text")
+    async with (app := worker(Old)).running(signals=False):
+        assert (await finish(app, Retyped())).state == "discarded"
+        async with worker(Retyped).running(signals=False):
+            pass
+
+        async def waits_or_has_failed():
+            unhandled = (await app.queues.stats())["default"].unhandled
+            return unhandled or not await app.jobs.count(state=["available", "running"])
+
+        # The running worker hears of the new class a moment after it was recorded.
+        with trio.fail_after(20):
+            while not await app.jobs.count(state="available"):
+                id = (await app.insert(Retyped())).id
+                await until(waits_or_has_failed)
+        await left_waiting(app, id)
 
 
 async def test_doctor_reports_it_and_it_still_waits_after_a_restart_and_a_retry(worker):

@@ -58,7 +58,7 @@ def test_calls_join_it_and_never_wait_for_it(run):
             thread = threading.Thread(target=lambda: print(jobs.count()))
             thread.start()
             thread.join()
-            app.sync.queues.pause("default")
+            app.sync.queues.pause("default", conn=connection)
             transaction.set_rollback(True)
         print(*[job.state for job in jobs.list()], app.sync.queues.stats()["default"].paused)
     """) == ["cancelled cancelled", "1", "available False"]

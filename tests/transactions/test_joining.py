@@ -163,12 +163,12 @@ async def test_other_work_goes_on_while_every_kind_of_change_stays_open(make_app
         done = await finish(app, Work())
         parents = await app.insert_many([Work()] * 2, delay=3600)
         await app.insert(Work(), after=[job.id for job in parents])
-        async with app.transaction():
+        async with app.transaction() as conn:
             await app.jobs.cancel(parents[0].id)
             await app.jobs.delete(parents[1].id)
             await app.jobs.retry(done.id)
-            await app.queues.pause("default")
-            await app.schedules.remove("removed")
+            await app.queues.pause("default", conn=conn)
+            await app.schedules.remove("removed", conn=conn)
             await topic.unsubscribe("reader")
             for _ in range(2):
                 await topic.publish(Work(), conn=None)

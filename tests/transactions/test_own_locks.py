@@ -25,7 +25,7 @@ def test_a_change_outside_the_transaction_that_locked_its_rows(make_app, any_url
             job = await app.insert(Work())
             async with app.transaction() as conn:
                 await app.jobs.cancel(job.id)
-                await app.queues.pause("default")
+                await app.queues.pause("default", conn=conn)
                 await app.insert(Single(), conn=conn)
                 for call in [
                     lambda: app.jobs.cancel(job.id, conn=None),
@@ -85,7 +85,7 @@ async def test_waiting_for_a_job_that_the_transaction_holds_up(make_app, any_url
             await app.insert(Single(), conn=conn)
             await app.jobs.retry_many(ids=[parent.id, finished.id])
             await app.jobs.cancel(head.id)
-            await app.queues.resume("paused")
+            await app.queues.resume("paused", conn=conn)
             for job in new, parent, child, original, finished, behind, paused:
                 with refused():
                     await app.jobs.wait(job.id, 5)

@@ -14,7 +14,7 @@ class Api:
 
     They take `conn`, a connection whose transaction they become part of. Left out, it is that of an
     `app.transaction()` or Django `atomic()` that the calling task or thread has open, if any.
-    `conn=None` commits at once.
+    `conn=None` commits at once, and is the default of those that change settings and not jobs.
     """
 
     def __init__(self, app: "App") -> None:

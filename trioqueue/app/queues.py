@@ -23,11 +23,11 @@ _MOST_PERIODS = 120
 class Queues(Api):
     """Any queue in the database, whether or not this app works it."""
 
-    async def pause(self, name: str, *, conn: object = OMITTED) -> None:
+    async def pause(self, name: str, *, conn: object = None) -> None:
         """No process starts this queue's jobs until `resume`. Running ones finish."""
         await queues.set_paused(self._writer(conn), _checked(name), paused=True)
 
-    async def resume(self, name: str, *, conn: object = OMITTED) -> None:
+    async def resume(self, name: str, *, conn: object = None) -> None:
         """Undo `pause`."""
         await queues.set_paused(self._writer(conn), _checked(name), paused=False)
 

@@ -21,7 +21,7 @@ class Schedules(Api):
         """By name."""
         return await schedules.list_all(self._reader(conn))
 
-    async def remove(self, name: str, *, conn: object = OMITTED) -> bool:
+    async def remove(self, name: str, *, conn: object = None) -> bool:
         """Forget a schedule, if there is one. A process that still declares it brings it back."""
         return await schedules.remove(self._writer(conn), check_name(name, "name", InvalidJob))
 

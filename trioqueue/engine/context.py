@@ -15,7 +15,7 @@ from trioqueue.model.outcomes import encode_result
 from trioqueue.model.records import JobRecord
 from trioqueue.model.states import State
 from trioqueue.store import claims, jobs
-from trioqueue.store.connection.callers import adapt
+from trioqueue.store.connection.access import Access
 from trioqueue.store.connection.database import Database
 
 
@@ -55,9 +55,12 @@ class RunContext:
     async def complete(self, attempt: Attempt, conn: object, result: object) -> None:
         if conn is None:
             raise UsageError("job.complete needs the connection of your transaction")
-        session, encoded = adapt(conn), encode_result(result, attempt, self._max_bytes)
+        access = Access(self.database, conn, locks=True)
+        encoded = encode_result(result, attempt, self._max_bytes)
         attempt.is_completing = True
-        if not await claims.complete(session, self.database.sql, attempt, encoded):
+        if not await access.use(
+            lambda session: claims.complete(session, access.sql, attempt, encoded), undoes=False
+        ):
             raise JobNotOwned(
                 f"this attempt no longer owns job {attempt.id}, which was completed, deleted or "
                 "taken over; let this error roll your transaction back"

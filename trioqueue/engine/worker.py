@@ -66,6 +66,7 @@ class Worker:
         handled = {kind for kinds in config.handles.values() for kind in kinds}
         self._kinds = list({registry.handlers[name].kind: None for name in handled})
         self._must_sweep = Wakeup()
+        self._has_new_shapes = Wakeup()
         self._had_cancels = False
 
         health = Health()
@@ -185,6 +186,7 @@ class Worker:
             self._for_housekeeping,
             kinds,
             histories,
+            self._has_new_shapes,
             lambda: self._lease.worker,
             self._context.learn,
         )
@@ -272,6 +274,9 @@ class Worker:
     def on_unreported(self) -> None:
         if self._config.handles:
             self._notifier.look_for_unreported()
+
+    def on_new_shapes(self) -> None:
+        self._has_new_shapes.set()
 
     # As a `LeaseHolder`, on the lease thread.
 

@@ -9,7 +9,7 @@ import attrs
 from trioqueue.model.attempt import Attempt
 from trioqueue.model.errors import InvalidJob, Snooze
 from trioqueue.model.kinds import Kind
-from trioqueue.model.shapes import path_of, unknown_in
+from trioqueue.model.shapes import lacks_required, path_of, unknown_in
 
 # The `args_version` of the jobs that release 0.1.0 inserts, which no newer code can have.
 _FROM_FIRST_RELEASE = 0
@@ -26,13 +26,14 @@ class ArgsFromNewerCode(Snooze):
 
 @attrs.frozen(kw_only=True)
 class KindHistory:
-    """The versions of a kind's class that workers ran with before this process's version."""
+    """The versions of a kind's class that workers have run with, beside this process's version."""
 
     kind: str
     # The Unix time from which this process's version has been known.
     since: float
     older_versions: frozenset[int]
     older_names: frozenset[str]
+    newer_versions: frozenset[int]
     # A newer version took over from this one. When that has gone, this one is the newest again.
     is_replaced: bool = False
 
@@ -45,7 +46,8 @@ def decode_other_version(
     Raises `ArgsFromNewerCode`, or `InvalidJob` if they do not fit and nothing says they are newer.
     """
     version = attempt.args_version
-    if version == _FROM_FIRST_RELEASE or version in history.older_versions:
+    was_renamed = attempt.kind != kind.name and version not in history.newer_versions
+    if was_renamed or version == _FROM_FIRST_RELEASE or version in history.older_versions:
         return kind.codec.decode(encoded, hints)
 
     unknown = unknown_in(kind.cls, encoded)
@@ -58,9 +60,12 @@ def decode_other_version(
         if unknown is not None and (values := unknown.values - history.older_names):
             paths = frozenset(map(path_of, values))
             raise ArgsFromNewerCode(f"its class lacks a value of {_some(paths)}") from None
-        # A publisher's class is its own, but a producer's that no worker has had is a later one.
-        is_later = version is not None and attempt.created_at >= history.since
-        if is_later and attempt.message_id is None:
+        # A publisher's class is its own, but a producer's that no worker has had may be a later
+        # one, from which a field was removed.
+        may_be_later = version is not None and attempt.created_at >= history.since
+        if version in history.newer_versions or (
+            may_be_later and attempt.message_id is None and lacks_required(kind.cls, encoded)
+        ):
             raise ArgsFromNewerCode(str(error)) from None
         raise
 

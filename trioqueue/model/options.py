@@ -21,6 +21,8 @@ from trioqueue.model.checks import (
 from trioqueue.model.codec import encode_all_untyped, encode_untyped
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob
+from trioqueue.model.job_args import JobArgs
+from trioqueue.model.values import plain_scalar
 
 MAX_TAGS = 100
 MAX_TAG_LENGTH = 255
@@ -49,7 +51,7 @@ class Insert:
 
     __slots__ = ("args", "options")
 
-    def __init__(self, args: object, **options: Unpack[InsertOptions]) -> None:
+    def __init__(self, args: JobArgs, **options: Unpack[InsertOptions]) -> None:
         self.args = args
         self.options = options
 
@@ -114,6 +116,8 @@ def _metadata(value: object, field: str, error: type[Exception]) -> str | None:
 def check_key(value: object, field: str, error: type[Exception]) -> str:
     if isinstance(value, Enum):
         value = value.value
+    if type(value) is not str:
+        value = plain_scalar(value)
     if isinstance(value, int | UUID) and not isinstance(value, bool):
         value = str(value)
     return str.__str__(check_text(value, field, error))

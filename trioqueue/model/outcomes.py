@@ -14,7 +14,7 @@ from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, sole_leaf
 from trioqueue.model.job import Job
 from trioqueue.model.retry import RetryPolicy, default_retry
 from trioqueue.model.states import State
-from trioqueue.model.tracebacks import log_error
+from trioqueue.model.tracebacks import free_frames, log_error
 
 logger = logging.getLogger("trioqueue")
 
@@ -65,10 +65,13 @@ class AttemptOutcome(msgspec.Struct, eq=False):
     def fail(self, error: BaseException, retry: RetryPolicy | None) -> "AttemptOutcome":
         """The attempt ended with `error`, which may also be a `Snooze` or a `CancelJob`."""
         attempt = self.attempt
-        self.error = error = plain_signal(error)
+        if (signal := plain_signal(error)) is not error:
+            error.__traceback__ = None  # the group is dropped, and must not keep frames alive
+        self.error = error = signal
         if isinstance(error, Snooze):
             self.cause, self.state, self.delay = Cause.SNOOZED, State.SCHEDULED, error.delay
             self.error = None
+            free_frames(error)  # it is never reported, so nothing else would
         elif isinstance(error, CancelJob):
             self.cause, self.state = Cause.CANCELLED, State.CANCELLED
         elif attempt.number >= attempt.max_attempts or attempt.is_hopeless:
@@ -85,6 +88,8 @@ def encode_result(result: object, attempt: Attempt, max_bytes: int) -> Result:
         return None if result is None else encode_untyped(result, "the result", max_bytes)
     except InvalidJob as error:
         return without_result(attempt, str(error))
+    except Exception as error:  # from the value's own methods, whose message may quote it
+        return without_result(attempt, f"reading the result raised {type(error).__name__}")
 
 
 def without_result(attempt: Attempt, reason: str) -> NoResult:

@@ -71,6 +71,15 @@ def unknown_in(cls: type, encoded: bytes | str) -> Unknown | None:
     return None
 
 
+def lacks_required(cls: type, encoded: bytes | str) -> bool:
+    """Whether the JSON has no value for some field that has no default."""
+    outline = _outline(cls)
+    try:
+        return Fitter(outline.folds).measure(outline.form, from_json(encoded)).lacks_required
+    except (ValueError, RecursionError):
+        return False
+
+
 def path_of(value_name: str) -> str:
     """A name without its value, which is part of a job's args and must reach no log."""
     return value_name.partition("=")[0]

@@ -22,6 +22,9 @@ class Listener(Protocol):
 
     def on_unreported(self) -> None: ...
 
+    def on_new_shapes(self) -> None:
+        """A worker has started with a version of some class that none had before."""
+
 
 async def listen(db: Queryable, *, jobs: bool, control: bool) -> None:
     """Set which of the two channels it hears."""
@@ -57,3 +60,5 @@ def dispatch(payload: str, listener: Listener) -> None:
             listener.on_leader_resigned()
         case ["unreported"]:
             listener.on_unreported()
+        case ["shapes"]:
+            listener.on_new_shapes()

@@ -56,6 +56,14 @@ class Outcome:
     job: Job[Any] = attrs.field(repr=False)
 
 
+class _Steps(dict[str, Any]):
+    """Steps as plain JSON, which remember what that leaves out for the next attempt."""
+
+    def __init__(self, stored: Mapping[str, StoredStep]) -> None:
+        super().__init__({name: from_json(step.result) for name, step in stored.items()})
+        self.stored = dict(stored)
+
+
 async def perform(
     app: App,
     args: JobArgs,
@@ -97,6 +105,10 @@ def _dry_run(app: App, name: str, steps: Mapping[str, object]) -> DryRun:
         )
     run = DryRun(app, handler.kind)
     run.steps = {step: StoredStep(step, json_text(result)) for step, result in steps.items()}
+    if isinstance(steps, _Steps):
+        for step, stored in steps.stored.items():
+            if step in steps and steps[step] == from_json(stored.result):
+                run.steps[step] = stored
     return run
 
 
@@ -173,7 +185,7 @@ async def _execute(
 
 def _as_stored(run: DryRun, ended: AttemptOutcome) -> Outcome:
     """No commit can be seen, so an error after `job.complete` counts as its rollback."""
-    steps = {name: from_json(step.result) for name, step in run.steps.items()}
+    steps = _Steps(run.steps)
     state, job = ended.state, ended.job
     if state is not State.COMPLETED:
         delay = None if state.is_final else ended.delay

@@ -205,6 +205,8 @@ class Executor:
             error = raised
         if slot.attempt is not None:
             self._finish(buffer, slot, slot.end_with(error, cancellation))
+        # Their tracebacks hold this frame, and that cycle would keep the handler's locals alive.
+        del error, cancellation
 
     async def _run_jobs(self, buffer: QueueBuffer, slot: Slot) -> None:
         """The hot path. Leaves, with the job still in the slot, as soon as one does not return."""

@@ -28,6 +28,7 @@ _PRUNE_EVERY = 30.0
 _WARN_EVERY = 60.0
 _JOBS_CHECKED_PER_QUEUE = 5000
 _HISTORY_EVERY = 1.0
+_HISTORY_AT_LEAST_EVERY = 30.0
 
 
 @attrs.frozen(kw_only=True)
@@ -100,12 +101,17 @@ async def follow_histories(
     db: Queryable,
     kinds: Sequence[Kind],
     histories: Mapping[str, KindHistory],
+    has_new_shapes: Wakeup,
     worker: Callable[[], int],
     learn: Callable[[Mapping[str, KindHistory]], None],
 ) -> None:
-    """A class that is back after a newer one becomes the newest only once that one has gone."""
-    while any(history.is_replaced for history in histories.values()):
-        await trio.sleep(_HISTORY_EVERY)
+    """Keep up with the versions of these kinds' classes that other workers run."""
+    while True:
+        # A class that is back after a newer one becomes the newest only once that one has gone.
+        is_replaced = any(history.is_replaced for history in histories.values())
+        await has_new_shapes.wait(
+            until=monotonic() + (_HISTORY_EVERY if is_replaced else _HISTORY_AT_LEAST_EVERY)
+        )
         with suppress(StatementFailed):
             if (latest := await workers.kind_histories(db, kinds)) != histories:
                 learn(latest)

@@ -172,7 +172,7 @@ def _by_class(items: Iterable[Any], most: int) -> Iterator[_Neighbours]:
 
 
 def _by_class_of_args(inserts: list[Insert]) -> Iterable[_Neighbours]:
-    values = [item.args for item in inserts]
+    values: list[object] = [item.args for item in inserts]
     own: list[Mapping[str, object]] = [item.options for item in inserts]
     if len(values) == 1:
         return [(values, own)]

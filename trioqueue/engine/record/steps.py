@@ -112,11 +112,13 @@ class Steps:
         if inspect.isawaitable(result):
             result = await result
         try:
-            encoded = codec.encode(result, self._max_bytes).decode()
-        except InvalidJob:
+            encoded, hints = codec.encode(result, self._max_bytes).decode(), codec.hints(result)
+        except Exception as error:
             self._attempt.is_hopeless = True
-            raise
-        step = StoredStep(name, encoded, codec.hints(result))
+            if isinstance(error, InvalidJob):
+                raise
+            raise InvalidJob(f"reading the result raised {type(error).__name__}") from error
+        step = StoredStep(name, encoded, hints)
         if await save(step):
             self._in_transaction.add(name)
         elif enclosing_transactions():

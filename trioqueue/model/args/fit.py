@@ -28,6 +28,7 @@ class Misfit:
 
     # Wrong types and absent required fields.
     errors: int = 0
+    lacks_required: bool = False
     fields: set[str] = attrs.Factory(set)
     values: set[str] = attrs.Factory(set)
     # Absent fields that have defaults.
@@ -88,6 +89,7 @@ class Fitter:
             self._best[key] = min(measured, key=lambda each: each.rank)
         best = self._best[key]
         misfit.errors += best.errors
+        misfit.lacks_required |= best.lacks_required
         misfit.fields |= best.fields
         misfit.values |= best.values
         misfit.defaults += best.defaults
@@ -110,6 +112,7 @@ class Fitter:
         for field in form.fields.values():
             if data.keys().isdisjoint(field.keys):
                 misfit.errors += field.required
+                misfit.lacks_required |= field.required
                 misfit.defaults += not field.required
 
 

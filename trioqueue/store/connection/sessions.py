@@ -5,12 +5,13 @@ A blocking session never suspends, so `run_without_loop` can drive whatever awai
 
 import math
 import weakref
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     ExitStack,
     aclosing,
     asynccontextmanager,
+    contextmanager,
     suppress,
 )
 from functools import partial
@@ -85,9 +86,10 @@ class AsyncSession:
     async def atomic(self) -> AsyncIterator[None]:
         if _begins_lazily(self.connection):
             await self.execute("")
-        async with self.connection.transaction():
-            yield
-            check_can_commit(self.connection)
+        with hang_up_as_outage(self.connection):
+            async with self.connection.transaction():
+                yield
+                check_can_commit(self.connection)
 
     async def notifications(self, timeout: float) -> list[str]:
         """The payloads that have arrived, as soon as there are any."""
@@ -117,7 +119,7 @@ class BlockingSession:
     async def atomic(self) -> AsyncIterator[None]:
         if _begins_lazily(self.connection):
             await self.execute("")
-        with self.connection.transaction():
+        with hang_up_as_outage(self.connection), self.connection.transaction():
             yield
             check_can_commit(self.connection)
 
@@ -134,6 +136,17 @@ def _begins_lazily(connection: psycopg.BaseConnection[Any]) -> bool:
     """Whether `transaction()` would commit a transaction that is the caller's to commit."""
     idle = connection.pgconn.transaction_status == TransactionStatus.IDLE
     return idle and not connection.autocommit
+
+
+@contextmanager
+def hang_up_as_outage(connection: psycopg.BaseConnection[Any]) -> Iterator[None]:
+    """A pooler adds its own error to a server's last. psycopg expects one for BEGIN or COMMIT."""
+    try:
+        yield
+    except psycopg.InternalError as error:
+        if error.sqlstate is None and connection.closed:
+            raise psycopg.OperationalError("the connection was lost") from error
+        raise
 
 
 def check_can_commit(connection: psycopg.BaseConnection[Any]) -> None:

@@ -19,6 +19,7 @@ from trioqueue.store.connection.sessions import (
     OwnSession,
     Session,
     check_can_commit,
+    hang_up_as_outage,
     was_closed_as_idle,
 )
 
@@ -108,18 +109,19 @@ async def transaction(database: Database) -> AsyncIterator[Connection]:
             if not isinstance(conn.lock, _TrackedLock):
                 conn.lock = _TrackedLock(conn.lock)  # type: ignore[assignment]
             try:
-                async with conn.transaction():
-                    this = OpenTransaction(database, conn, session)
-                    _open.set((this, *outer))
-                    try:
-                        yield conn
-                        check_can_commit(conn)
-                    except BaseException:
-                        this.has_rolled_back = True  # for `psycopg.Rollback`, which stops here
-                        raise
-                    finally:
-                        this.database = None
-                        _open.set(outer)
+                with hang_up_as_outage(conn):
+                    async with conn.transaction():
+                        this = OpenTransaction(database, conn, session)
+                        _open.set((this, *outer))
+                        try:
+                            yield conn
+                            check_can_commit(conn)
+                        except BaseException:
+                            this.has_rolled_back = True  # for `psycopg.Rollback`, which stops here
+                            raise
+                        finally:
+                            this.database = None
+                            _open.set(outer)
             except psycopg.Error as error:
                 if this is not None:
                     this.has_rolled_back = True  # perhaps at the commit

@@ -49,10 +49,15 @@ end $$;
 -- Records the versions of a starting worker's classes.
 create function {schema}.declare_shapes(p_shapes jsonb) returns void
 language sql as $$
-    insert into {schema}.kind_shape (kind, version, names)
-    select * from jsonb_to_recordset(p_shapes) as shape (kind text, version integer, names text[])
-    order by kind
-    on conflict do nothing;
+    with added as (
+        insert into {schema}.kind_shape (kind, version, names)
+        select *
+        from jsonb_to_recordset(p_shapes) as shape (kind text, version integer, names text[])
+        order by kind
+        on conflict do nothing
+        returning kind
+    )
+    select {schema}.tell_workers('shapes') where exists (select from added);
     select {schema}.note_fleet_change();
 $$;
 

@@ -81,5 +81,5 @@ language sql as $$
     where id = p_worker and schedules <> '{}';
     update {schema}.schedule set leader = null
     where name in (select name from {schema}.schedule where leader = p_worker for update skip locked);
-    select pg_notify('{channel}', 'resigned');
+    select {schema}.tell_workers('resigned');
 $$;

@@ -4,7 +4,7 @@
 -- Tells the workers that are running these jobs to cancel their handlers.
 create function {schema}.stop_handlers(p_ids bigint[]) returns void
 language sql {fixed_plans} as $$
-    select pg_notify('{channel}', 'cancel ' || worker_id || ' ' || {schema}.token(claim, id))
+    select {schema}.tell_workers('cancel ' || worker_id || ' ' || {schema}.token(claim, id))
     from {schema}.job where id = any(p_ids) and worker_id is not null
 $$;
 
@@ -53,7 +53,7 @@ begin
         ended := ended || array(select {schema}.resolve(p_ids));
     elsif ended <> '{}' then
         insert into {schema}.unreported select unnest(ended) on conflict do nothing;
-        perform pg_notify('{channel}', 'unreported');
+        perform {schema}.tell_workers('unreported');
         ended := '{}';
     end if;
 end $$;
@@ -152,7 +152,7 @@ create function {schema}.set_paused(p_queue text, p_paused boolean) returns void
 language sql as $$
     insert into {schema}.queue (name, paused) values (p_queue, p_paused)
     on conflict (name) do update set paused = p_paused;
-    select pg_notify('{channel}', case when p_paused then 'pause ' else 'queue ' end || p_queue);
+    select {schema}.tell_workers(case when p_paused then 'pause ' else 'queue ' end || p_queue);
 $$;
 
 create function {schema}.remove_schedule(p_name text) returns boolean
@@ -161,11 +161,19 @@ language sql as $$
     select exists (select from gone)
 $$;
 
+-- Claims would wait for its past starts if an open transaction had deleted them. So it leaves its
+-- own, and clears those of the subscriptions that were removed before.
 create function {schema}.remove_subscription(p_queue text) returns boolean
 language sql as $$
     with gone as (delete from {schema}.subscription where queue = p_queue returning queue),
          limits as (delete from {schema}.queue where name in (select queue from gone)),
-         starts as (delete from {schema}.rate_use where queue in (select queue from gone))
+         starts as (
+             delete from {schema}.rate_use where ctid = any(array(
+                 select ctid from {schema}.rate_use
+                 where not exists (select from {schema}.queue where name = rate_use.queue)
+                 for update skip locked
+             ))
+         )
     select exists (select from gone)
 $$;
 

@@ -75,7 +75,7 @@ begin
                       where parent_id = finished_job.id and (
                           exists (select from {schema}.job where id = job_id offset 0)
                           or kept.state = 'completed' and (
-                              select state <> 'completed' from {schema}.finished_job
+                              select state = 'discarded' from {schema}.finished_job
                               where id = job_id
                           )
                       )

@@ -8,6 +8,9 @@ begin
         return;
     end if;
 
+    create or replace function {schema}."announce"(queue text) returns text
+    language plpgsql as $$ begin return {schema}.announce(queue); end $$;
+
     create or replace function {schema}."finish"(
         p_rows tid[], p_state {schema}.state, p_results jsonb
     ) returns void

@@ -28,7 +28,10 @@ select {schema}.declare_shapes(%s::jsonb)
 -- name: kind_histories
 -- `kinds` is a kind's name and its aliases.
 select own.kind, date_part('epoch', own.since) as since, own.replaced as is_replaced,
-       coalesce(older.versions, '{}') as older_versions, coalesce(older.names, '{}') as older_names
+       coalesce(older.versions, '{}') as older_versions, coalesce(older.names, '{}') as older_names,
+       array(
+           select version from {schema}.kind_shape where kind = own.kind and since > own.since
+       ) as newer_versions
 from jsonb_to_recordset(%s::jsonb) as asked (kind text, version integer, kinds text[])
 join {schema}.kind_shape as own on own.kind = asked.kind collate "C" and own.version = asked.version,
 lateral (
