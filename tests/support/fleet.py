@@ -152,12 +152,20 @@ async def _work(job):
     return os.getpid()
 
 
+class _ClaimReporter(trioqueue.Plugin):
+    def on_metric(self, metric):
+        if metric.name == "fetch.count":
+            os.write(1, b"claim\n")
+
+
 def _main(queue, subscriptions, every, skew, settings):
     if skew:
         import time_machine
 
         time_machine.travel(time.time() + skew).start()
     queue = queue and eval(queue, {"Queue": trioqueue.Queue, "Rate": trioqueue.Rate})
+    if settings.pop("reports_claims", False):
+        settings["plugins"] = [_ClaimReporter()]
     app = trioqueue.App(queues={"default": queue} if queue else {}, **settings)
     app.handler(Task)(_work)
     notes = app.topic("notes", Note, key="key")

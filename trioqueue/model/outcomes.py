@@ -14,7 +14,7 @@ from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, sole_leaf
 from trioqueue.model.job import Job
 from trioqueue.model.retry import RetryPolicy, default_retry
 from trioqueue.model.states import State
-from trioqueue.model.tracebacks import free_frames, log_error
+from trioqueue.model.tracebacks import free_frames, log_error, start_at_users_code
 
 logger = logging.getLogger("trioqueue")
 
@@ -68,6 +68,7 @@ class AttemptOutcome(msgspec.Struct, eq=False):
         if (signal := plain_signal(error)) is not error:
             error.__traceback__ = None  # the group is dropped, and must not keep frames alive
         self.error = error = signal
+        start_at_users_code(error)
         if isinstance(error, Snooze):
             self.cause, self.state, self.delay = Cause.SNOOZED, State.SCHEDULED, error.delay
             self.error = None

@@ -2,9 +2,12 @@
 
 import gc
 import logging
+import os
 import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
+from types import CodeType
 
 from trioqueue.model.checks import make_storable
 from trioqueue.model.errors import sole_leaf
@@ -13,6 +16,12 @@ logger = logging.getLogger("trioqueue")
 
 MAX_MESSAGE = 2_000
 MAX_TRACEBACK = 12_000
+
+_PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
+# Python suggests a name for these, or quotes a line, which takes more than their frames' places.
+_SPECIAL = NameError, AttributeError, ImportError, SyntaxError, BaseExceptionGroup
+_MOST_REMEMBERED = 256
+_formatted: dict[tuple[tuple[CodeType, str, int], ...], str] = {}
 
 
 def log_error(
@@ -27,15 +36,46 @@ def log_error(
 def describe(error: BaseException) -> tuple[str, str]:
     """A message and a traceback, of bounded length, that PostgreSQL can store."""
     try:
-        summary = traceback.TracebackException.from_exception(error, limit=-100, compact=True)
-        leaf = sole_leaf(error)
-        lines = traceback.format_exception_only(leaf) if leaf is not error else None
-        message = "".join(lines or summary.format_exception_only()).strip()
-        trace = "".join(summary.format())
+        if error.__cause__ is error.__context__ is None and not isinstance(error, _SPECIAL):
+            message = "".join(traceback.format_exception_only(error))
+            trace = _format_frames(error) + message
+        else:
+            summary = traceback.TracebackException.from_exception(error, limit=-100, compact=True)
+            leaf = sole_leaf(error)
+            lines = traceback.format_exception_only(leaf) if leaf is not error else None
+            message = "".join(lines or summary.format_exception_only())
+            trace = "".join(summary.format())
     except BaseException:  # plain code, so never a cancellation
         message = _name_only(error)
         trace = "".join(traceback.format_tb(error.__traceback__, -100)) + message
-    return _shorten(message, MAX_MESSAGE), _shorten(trace, MAX_TRACEBACK)
+    return _shorten(message.strip(), MAX_MESSAGE), _shorten(trace, MAX_TRACEBACK)
+
+
+def _format_frames(error: BaseException) -> str:
+    """Remembered, since it is slow, and when many jobs fail they do so in the same place."""
+    places, entry = [], error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        places.append((code, code.co_filename, entry.tb_lasti))
+        entry = entry.tb_next
+    if not places:
+        return ""
+    if (text := _formatted.get(key := tuple(places[-100:]))) is None:
+        if len(_formatted) >= _MOST_REMEMBERED:
+            _formatted.clear()
+        frames = traceback.format_tb(error.__traceback__, -100)
+        text = _formatted[key] = "".join(["Traceback (most recent call last):\n", *frames])
+    return text
+
+
+def start_at_users_code(error: BaseException) -> None:
+    """Drops the frames that led to it, which tell a reader nothing and are slow to format."""
+    with suppress(Exception):  # its own attributes may raise
+        entry = error.__traceback__
+        while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+            entry = entry.tb_next
+        if entry is not None:
+            error.with_traceback(entry)
 
 
 def free_frames(error: BaseException) -> None:

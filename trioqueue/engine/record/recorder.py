@@ -94,7 +94,7 @@ class Recorder:
             self._is_awaited
             or self._is_flushing
             or outcome.attempt.claim.is_urgent
-            or outcome.cause is not Cause.COMPLETED
+            or (outcome.cause is not Cause.COMPLETED and not outcome.attempt.is_completing)
             or len(self._waiting) >= _ENOUGH_TO_SEND
             or self._is_watched()
         )
