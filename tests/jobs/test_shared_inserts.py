@@ -8,7 +8,7 @@ import psycopg
 import pytest
 import trio
 
-from support.apps import Work, sql, until
+from support.apps import Work, finish_all, kind, sql, until
 
 JOBS = 60
 
@@ -55,7 +55,7 @@ def test_each_task_gets_its_own_jobs_id(app, stored, run):
     jobs, transactions = stored()
     assert [jobs[answer.id] for answer in answers] == list(range(JOBS))
     assert len(jobs) == JOBS > 5 * transactions
-    assert all(job.tags == [str(job.args["n"])] for job in app.sync.jobs.list())
+    assert all(job.tags == (str(job.args["n"]),) for job in app.sync.jobs.list())
     app.sync.close()
 
 
@@ -86,7 +86,7 @@ def test_a_job_that_the_server_refuses_fails_alone(app, stored, database_url, sc
 @asynccontextmanager
 async def inserts_held_up(database_url, schema):
     """Gives a function that waits until an insert has reached the server."""
-    waiting = "select from pg_locks where not granted and relation = %s::regclass"
+    waiting = "select pid from pg_locks where not granted and relation = %s::regclass"
     with psycopg.connect(database_url) as blocker:
         blocker.execute(f"lock table {schema}.job")
         yield lambda: until(lambda: sql(database_url, waiting, [f"{schema}.job"]))
@@ -96,24 +96,60 @@ async def inserts_held_up(database_url, schema):
 async def test_a_cancelled_caller_takes_no_other_job_with_it(
     app, stored, database_url, schema, cancelled
 ):
-    await app.migrate()
     scopes, answers = [trio.CancelScope() for _ in range(10)], {}
+    ended = set()
 
     async def insert(n):
         with scopes[n]:
             answers[(await app.insert(Work(n))).id] = n
+        ended.add(n)
 
-    async with (
-        app.connect(),
-        trio.open_nursery() as nursery,
-        inserts_held_up(database_url, schema) as one_is_sent,
-    ):
-        for n in range(10):
-            nursery.start_soon(insert, n)
-            await trio.lowlevel.checkpoint()
-        await one_is_sent()
-        scopes[cancelled].cancel()
+    await app.migrate()
+    async with app.connect():
+        await app.jobs.count()  # so that its checks of the schema are done
+        async with trio.open_nursery() as nursery, inserts_held_up(database_url, schema) as is_sent:
+            for n in range(10):
+                nursery.start_soon(insert, n)
+                await trio.lowlevel.checkpoint()
+            await is_sent()
+            scopes[cancelled].cancel()
+            await until(lambda: cancelled in ended)
     jobs = stored()[0]
     assert answers.items() <= jobs.items()
     assert set(answers.values()) | {cancelled} == set(range(10))
     assert len(set(jobs.values())) == len(jobs)
+
+
+def test_an_asyncio_timeout_ends_only_its_own_insert(app, stored, database_url, schema):
+    async def insert(n):
+        try:
+            async with asyncio.timeout(None if n else 0.3):
+                return await app.insert(Work(n))
+        except TimeoutError:
+            blocker.rollback()
+            await asyncio.sleep(0)  # where a stray cancellation would arrive
+
+    async def main():
+        async with app.connect():
+            await app.jobs.count()
+            blocker.execute(f"lock table {schema}.job")
+            return await asyncio.gather(*map(insert, range(10)))
+
+    trio.run(app.migrate)
+    with psycopg.connect(database_url) as blocker:
+        first, *others = asyncio.run(main())
+    assert first is None
+    assert stored()[0] == {answer.id: n for n, answer in enumerate(others, 1)}
+
+
+async def test_trio_and_asyncio_handlers_of_one_process_insert_at_once(app):
+    OnAsyncio, Inserted = kind("on-asyncio"), kind("inserted")
+
+    async def work(job):
+        return (await app.insert(Inserted())).id
+
+    app.handler(Work)(work)
+    app.handler(OnAsyncio, runner="asyncio")(work)
+    async with app.running(signals=False):
+        jobs = await finish_all(app, await app.insert_many([Work(), OnAsyncio()] * 30))
+        assert sorted(job.result for job in jobs) == await app.jobs.ids(kind="inserted")

@@ -259,5 +259,5 @@ class App(Router):
 
 
 def _resolve(registry: Registry, spec: HandlerSpec) -> Handler:
-    runner = (spec.runner or registry.settings.runner) if spec.is_async else "thread"
+    runner = spec.runner or (registry.settings.runner if spec.is_async else "thread")
     return registry.resolve(spec.kind, spec.function, runner)

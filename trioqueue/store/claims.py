@@ -85,6 +85,8 @@ class Saved(msgspec.Struct):
     # By token, the state of each job that did not simply complete. `RUNNING` means that its row is
     # locked, so the outcome must be sent again, and None that the attempt no longer owns it.
     states: dict[tuple[int, int], State | None]
+    # Those among the last of which there is no row at all.
+    gone: set[tuple[int, int]]
     cancelled_dependants: list[int]
 
 
@@ -149,10 +151,13 @@ async def save_outcomes(
         json_text(incomplete) if incomplete else None,
         str(may_forget),
     ]
-    saved = Saved({}, [])
+    saved = Saved({}, set(), [])
     for id, number, state in await db.run("save_outcomes", TextParams(params)):
         if number is None:
             saved.cancelled_dependants.append(id)
+        elif state == "gone":
+            saved.states[number, id] = None
+            saved.gone.add((number, id))
         else:
             saved.states[number, id] = state and State(state)
     return saved

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trioqueue.model.codec import from_json
 from trioqueue.model.messages import Published
 from trioqueue.model.options import Inserted, Options
-from trioqueue.store.connection.direct import call
+from trioqueue.store.connection.direct import Reply, call
 from trioqueue.store.connection.sessions import Session
 from trioqueue.store.rows import json_text
 from trioqueue.store.sql import Sql
@@ -122,16 +122,22 @@ def by_statement(
 
 
 async def insert_plain(
-    session: Session, sql: Sql, groups: Sequence[InsertGroup], *, for_others: bool = False
+    session: Session, sql: Sql, groups: Sequence[InsertGroup], *, reply: Reply | None = None
 ) -> list[Inserted]:
-    """For jobs that are neither unique nor dependent. `for_others` outlasts a cancellation."""
+    """For jobs that are neither unique nor dependent."""
     first = groups[0]
     if len(groups) > 1 or len(first.args) > 1:
-        ids = await call(session, sql["insert_jobs"], _encode(groups), finish=for_others)
+        ids = await call(session, sql["insert_jobs"], _encode(groups), reply=reply)
     else:
         [key] = first.keys
         options = first.options if key is None else replace(first.options, key=key)
-        ids = await call(session, sql["insert_one"], json_text(options), first.args[0].decode())
+        args = first.args[0].decode()
+        ids = await call(session, sql["insert_one"], json_text(options), args, reply=reply)
+    return read_inserted(ids)
+
+
+def read_inserted(ids: bytes | str) -> list[Inserted]:
+    """From the reply to `insert_plain`."""
     return list(map(Inserted, from_json(ids)))
 
 

@@ -17,7 +17,7 @@ from trioqueue.plugins.stack import merge
 from trioqueue.store import inserts
 from trioqueue.store.connection.access import Access
 from trioqueue.store.connection.database import Database
-from trioqueue.store.connection.pool import holds_connection
+from trioqueue.store.connection.pool import may_wait_for_other_jobs
 from trioqueue.store.connection.sessions import Session
 from trioqueue.store.inserts import InsertGroup
 
@@ -30,6 +30,7 @@ class Inserter:
         self._app = app
         self._shared = SharedInserts(database)
         self._database = database
+        self._pool_size = registry.settings.pool_size
         self._max_bytes = registry.settings.max_payload_bytes
 
     async def insert(
@@ -41,7 +42,7 @@ class Inserter:
     ) -> list[Inserted]:
         """With a `topic`, the items are its messages. With no `conn`, they commit at once."""
         prepared = self.prepare(items, options, topic)
-        if conn is None and _can_share(prepared) and not holds_connection():
+        if conn is None and _can_share(prepared) and may_wait_for_other_jobs(self._pool_size):
             return [await self._shared.insert(prepared.groups[0])]
         access = Access(self._database, conn, locks=prepared.unique_or_dependent)
         store = partial(self.insert_prepared, prepared)

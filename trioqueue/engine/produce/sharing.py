@@ -4,9 +4,9 @@ There is no background task, so this works alike under trio, asyncio and blockin
 that opens a batch sends it, for itself and for those who join while it waits its turn.
 """
 
+import asyncio
 import os
 import threading
-from collections.abc import Sequence
 from contextlib import nullcontext
 
 import psycopg
@@ -17,6 +17,7 @@ from trioqueue.model.options import Inserted
 from trioqueue.model.service import job_clock
 from trioqueue.store import inserts
 from trioqueue.store.connection.database import Database
+from trioqueue.store.connection.direct import Reply
 from trioqueue.store.connection.sessions import OwnSession
 from trioqueue.store.inserts import InsertGroup
 
@@ -34,7 +35,7 @@ class _Batch:
         self.size = 0
         self.is_open = True
         self.done = LocalEvent()
-        self.was_sent = False
+        self.reply = Reply()
         # By each caller's place, once the statement has committed.
         self.answers: dict[int, Inserted] = {}
         self.error: BaseException | None = None
@@ -43,7 +44,8 @@ class _Batch:
 class _Line:
     """Callers that can wait for each other. One batch is sent while the next fills."""
 
-    def __init__(self) -> None:
+    def __init__(self, asyncio_loop: object) -> None:
+        self.asyncio_loop = asyncio_loop
         self.lock = threading.Lock()
         self.turn = Permits(1)
         self.filling: _Batch | None = None
@@ -54,7 +56,7 @@ class SharedInserts:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._lines: dict[tuple[int, int, bool], _Line] = {}
+        self._lines: dict[tuple[int, int, Loop, bool], _Line] = {}
 
     async def insert(self, job: InsertGroup) -> Inserted:
         clock, line = job_clock.get(), self._line()
@@ -83,18 +85,26 @@ class SharedInserts:
 
     def _line(self) -> _Line:
         """Jobs wait for the pool by other rules than requests, so the two never share."""
-        thread = 0 if current_loop() is Loop.NONE else threading.get_ident()
-        key = os.getpid(), thread, job_clock.get() is None
-        return self._lines.get(key) or self._lines.setdefault(key, _Line())
+        loop = current_loop()
+        thread = 0 if loop is Loop.NONE else threading.get_ident()
+        key = os.getpid(), thread, loop, job_clock.get() is None
+        # A loop that has stopped may have left a batch that will never be sent.
+        asyncio_loop = asyncio.get_running_loop() if loop is Loop.ASYNCIO else None
+        if (line := self._lines.get(key)) is None or line.asyncio_loop is not asyncio_loop:
+            line = self._lines[key] = _Line(asyncio_loop)
+        return line
 
     async def _send(self, line: _Line, batch: _Batch) -> None:
-        """If its caller is cancelled before the statement is sent, the others start again."""
+        """If its caller is cancelled, and nothing was stored, the others start again."""
+        jobs: dict[int, InsertGroup] = {}
 
         async def store(session: OwnSession) -> None:
             with line.lock:
-                batch.is_open, batch.was_sent = False, True
-            jobs = {place: job for place, job in enumerate(batch.jobs) if job is not None}
-            answers = await self._store(session, list(jobs.values()))
+                batch.is_open, batch.reply = False, Reply()
+            jobs.clear()
+            jobs.update((place, job) for place, job in enumerate(batch.jobs) if job is not None)
+            sql, sent = self._database.sql, list(jobs.values())
+            answers = await inserts.insert_plain(session, sql, sent, reply=batch.reply)
             batch.answers = dict(zip(jobs, answers, strict=True))
 
         has_turn = False
@@ -104,7 +114,10 @@ class SharedInserts:
         except Exception as error:
             batch.error = error
         except BaseException:
-            if batch.was_sent:
+            if batch.reply.value is not None:
+                answers = inserts.read_inserted(batch.reply.value)
+                batch.answers = dict(zip(jobs, answers, strict=True))
+            elif batch.reply.was_sent and not _was_refused(batch.reply.error):
                 batch.error = psycopg.OperationalError("the insert's reply was not waited for")
             raise
         finally:
@@ -120,14 +133,14 @@ class SharedInserts:
         """One job that the server refuses must not fail the others, so each then goes alone."""
         error = batch.error
         assert error is not None
-        sqlstate = getattr(error, "sqlstate", None) or "08"
-        # Those two classes are of lost connections, after which it may have been committed.
-        was_refused = batch.was_sent and sqlstate[:2] not in ("08", "57") and len(batch.jobs) > 1
-        if was_refused or not (batch.was_sent or is_sender):
-            [inserted] = await self._database.use(lambda session: self._store(session, [job]))
+        was_sent, sql = batch.reply.was_sent, self._database.sql
+        if (_was_refused(error) and len(batch.jobs) > 1) if was_sent else not is_sender:
+            [inserted] = await self._database.use(lambda db: inserts.insert_plain(db, sql, [job]))
             return inserted
         raise error if is_sender else psycopg.OperationalError(str(error))
 
-    async def _store(self, session: OwnSession, jobs: Sequence[InsertGroup]) -> list[Inserted]:
-        sql = self._database.sql
-        return await inserts.insert_plain(session, sql, jobs, for_others=len(jobs) > 1)
+
+def _was_refused(error: BaseException | None) -> bool:
+    """Whether nothing can have been committed, as it may have been if the connection was lost."""
+    sqlstate = getattr(error, "sqlstate", None) or "08"
+    return sqlstate[:2] not in ("08", "57") or isinstance(error, psycopg.errors.QueryCanceled)

@@ -107,7 +107,7 @@ class Recorder:
 
     def hurry(self) -> None:
         """From now on, no result waits for others."""
-        self._is_urgent = self._is_flushing = True
+        self._is_flushing, self._is_urgent = True, bool(self._waiting)
         self._wakeup.set()
 
     def is_behind(self, most_jobs: int) -> bool:
@@ -214,8 +214,9 @@ class Recorder:
                 self.is_failing = connection is self._spare
                 if may_be_saved and self._may_forget:
                     # A try whose reply was lost may have left no trace of them.
-                    done = {each.attempt.token for each in batch if each.cause is Cause.COMPLETED}
-                    saved.states = {t: s for t, s in saved.states.items() if s or t not in done}
+                    for each in batch:
+                        if each.cause is Cause.COMPLETED and each.attempt.token in saved.gone:
+                            del saved.states[each.attempt.token]
                 self._digest(batch, saved)
                 return None
 

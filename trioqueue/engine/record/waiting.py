@@ -155,6 +155,9 @@ class Watch:
         await self._poll_briefly(id, waiter, deadline)
         follow_ups = iter(_FOLLOW_UPS)
         while not waiter.ended and (left := deadline - monotonic()) > 0:
+            with self._lock:
+                if waiter.is_nudged and not waiter.ended:  # or it would never pause again
+                    waiter.is_nudged, waiter.woken = False, Flag()
             pause = min(next(follow_ups, self._poll_interval), self._poll_interval, left)
             try:
                 async with give_up_after(min(left, pause + _LONGEST_TRY)):

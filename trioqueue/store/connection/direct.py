@@ -3,13 +3,13 @@
 A cursor adapts and parses for any types, which is a third of such a statement's time in Python.
 """
 
-import asyncio
 import functools
 import hashlib
 import re
 from collections.abc import Sequence
 from typing import Any
 
+import psycopg
 from psycopg import generators
 from psycopg.abc import PQGen
 from psycopg.adapt import Transformer
@@ -19,33 +19,35 @@ from psycopg.pq.abc import PGconn, PGresult
 
 from trioqueue.store.connection.callers.base import with_dollars
 from trioqueue.store.connection.sessions import AsyncSession, OwnSession, Rows, Session
-from trioqueue.store.connection.trio_connection import CLEANUP_SECONDS, TrioConnection
 
 
 class TextParams(list[str | None]):
     """Parameters that are already text, which marks their statement as one to send this way."""
 
 
-async def call(session: Session, sql: str, *params: str | None, finish: bool = False) -> Any:
-    """The one text value that the statement gives, as `str` or `bytes`.
+class Reply:
+    """What became of a statement, for those who rely on it when its own caller is cancelled."""
 
-    With `finish`, a caller that is cancelled first gives the statement a moment to end.
-    """
+    def __init__(self) -> None:
+        self.was_sent = False
+        self.value: bytes | None = None
+        self.error: psycopg.Error | None = None
+
+
+async def call(session: Session, sql: str, *params: str | None, reply: Reply | None = None) -> Any:
+    """The one text value that the statement gives, as `str` or `bytes`."""
     if not isinstance(session, OwnSession) or not _needs_no_cursor(session):
+        if reply is not None:
+            reply.was_sent = True
         return (await session.execute(sql, params))[0][0]
     exchange = _exchange(session, sql, params, Format.TEXT)
+    if reply is not None:
+        exchange = _noted(exchange, reply)
     if not isinstance(session, AsyncSession):
         with session.connection.lock:
             return session.connection.wait(exchange).get_value(0, 0)
-    connection = session.connection
-    async with connection.lock:
-        if not finish:
-            result = await connection.wait(exchange)
-        elif isinstance(connection, TrioConnection):
-            result = await connection.finish(exchange)
-        else:
-            result = await _finish_on_asyncio(asyncio.ensure_future(connection.wait(exchange)))
-    return result.get_value(0, 0)
+    async with session.connection.lock:
+        return (await session.connection.wait(exchange)).get_value(0, 0)
 
 
 async def rows(session: AsyncSession, sql: str, params: TextParams) -> Rows:
@@ -61,20 +63,16 @@ async def rows(session: AsyncSession, sql: str, params: TextParams) -> Rows:
         result.clear()
 
 
-async def _finish_on_asyncio(task: asyncio.Task[PGresult]) -> PGresult:
+def _noted(exchange: PQGen[PGresult], reply: Reply) -> PQGen[PGresult]:
+    """A connection that is cancelled still reads the server's answer, but then drops it."""
+    reply.was_sent = True
     try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError as cancelled:
-        caller = asyncio.current_task()
-        assert caller is not None
-        try:
-            result = await asyncio.wait_for(task, CLEANUP_SECONDS)
-        except Exception:
-            raise cancelled from None
-        # As on trio, the cancellation arrives again at the caller's next wait.
-        caller.uncancel()
-        caller.cancel(*cancelled.args[:1])
-        return result
+        result = yield from exchange
+    except psycopg.Error as error:
+        reply.error = error
+        raise
+    reply.value = result.get_value(0, 0)
+    return result
 
 
 def _needs_no_cursor(session: OwnSession) -> bool:

@@ -55,9 +55,11 @@ def _is_reusable(session: OwnSession) -> bool:
     )
 
 
-def holds_connection() -> bool:
-    """Whether the calling job does. It must then not wait for a job that is waiting for one."""
-    return any(held.pool for held in _held.get())
+def may_wait_for_other_jobs(pool_size: int) -> bool:
+    """Not for a job that may hold the very connection that they are waiting for."""
+    if job_clock.get() is None:
+        return True
+    return len(job_shares(pool_size)) > 1 and not any(held.pool for held in _held.get())
 
 
 def job_shares(size: int) -> list[int]:

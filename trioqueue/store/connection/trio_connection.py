@@ -118,10 +118,6 @@ class TrioConnection(psycopg.AsyncConnection[TupleRow]):
             await trio.lowlevel.checkpoint_if_cancelled()
         return await self._drive(gen)
 
-    async def finish(self, gen: PQGen[T]) -> T:
-        """Like `wait`, but as for a COMMIT, a cancellation first gives it time to end."""
-        return await self._drive(gen, finish=True)
-
     async def read_notifications(self) -> None:
         """Wait for the server to send something, and pass any notifications to their handlers."""
         await _wait_ready(self.pgconn.socket, Wait.R)

@@ -151,9 +151,10 @@ begin
     return query select * from unnest(v_ids, v_claims, v_states);
 end $$;
 
--- Saves a worker's outcomes: a job with no entry in `p_outcomes` has completed. Answers for each job that did
--- not simply complete: with its state; 'running' if it is locked, so that this must be tried
--- again; or null if the attempt no longer owns it. Dependants that it cancelled have no claim.
+-- Saves a worker's outcomes: a job with no entry in `p_outcomes` has completed. Answers for each
+-- job that did not simply complete: with its state; 'running' if it is locked, so that this must be
+-- tried again; null if the attempt no longer owns it; or 'gone' if there is no such job. Dependants
+-- that it cancelled have no claim.
 create function {schema}.save_outcomes(
     p_worker bigint, p_ids bigint[], p_claims bigint[], p_results jsonb, p_outcomes jsonb,
     p_may_forget boolean
@@ -221,11 +222,14 @@ begin
         ))
     )
     select rest.id, rest.claim, (
-        select state::text from {schema}.job
-        where id = rest.id and claim = rest.claim and worker_id = p_worker
-        union all
-        select state::text from {schema}.finished_job
-        where id = rest.id and claim = rest.claim and worker_id = p_worker
+        select case when count(*) = 0 then 'gone' else
+            min(state::text) filter (where claim = rest.claim and worker_id = p_worker)
+        end
+        from (
+            select state, claim, worker_id from {schema}.job where id = rest.id
+            union all
+            select state, claim, worker_id from {schema}.finished_job where id = rest.id
+        ) as stored
     )
     from rest;
 end $$;
