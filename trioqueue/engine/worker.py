@@ -292,7 +292,7 @@ class Worker:
         self._on_loop(partial(self._executor.disown, worker))
 
     def on_renewed(self, renewal: workers.Renewal) -> None:
-        self._on_loop(partial(self._peers.ranked, renewal.rank, renewal.peers))
+        self._on_loop(partial(self._peers.renewed, renewal))
         if renewal.must_sweep:
             self._on_loop(self._must_sweep.set)
         if renewal.must_report:

@@ -44,6 +44,8 @@ class Renewal(msgspec.Struct):
     must_sweep: bool
     # Some jobs were cancelled in callers' transactions, and their hooks have yet to run.
     must_report: bool
+    # No less loaded peer is listening for new jobs on the others' behalf, so this one must.
+    leads: bool
     # How many of its `peers` are less loaded.
     rank: int
     peers: int

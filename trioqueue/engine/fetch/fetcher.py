@@ -120,7 +120,7 @@ class Fetcher:
                     planner.look_at(0.0)
             room = self._room(now)
             requests, wake_at = self._requests(now, room)
-            if any(planner.is_due(now) for planner in self._planners.values()):
+            if any(planner.is_behind(now, room) for planner in self._planners.values()):
                 await self._peers.overloaded(self._connection)
             if not requests:
                 await self._wakeup.wait(until=min(wake_at, polled_at + interval))

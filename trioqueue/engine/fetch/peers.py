@@ -11,6 +11,7 @@ from trioqueue.engine.fetch.standby import LONGEST_POLL, Attention, Standby
 from trioqueue.store import notifications
 from trioqueue.store.connection.reconnecting import StatementFailed
 from trioqueue.store.rows import Queryable
+from trioqueue.store.workers import Renewal
 
 
 class Peers:
@@ -42,8 +43,14 @@ class Peers:
         self._standby.claimed(monotonic(), was_woken=was_woken, waited=waited)
         self._apply()
 
-    def ranked(self, rank: int, peers: int) -> None:
-        self._standby.ranked(monotonic(), rank, peers, is_idle=self._executor.is_idle)
+    def renewed(self, renewal: Renewal) -> None:
+        self._standby.ranked(
+            monotonic(),
+            renewal.rank,
+            renewal.peers,
+            leads=renewal.leads,
+            is_idle=self._executor.is_idle,
+        )
         self._apply()
 
     def heard_call_for_help(self, group: str) -> None:

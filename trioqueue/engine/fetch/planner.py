@@ -68,9 +68,10 @@ class ClaimPlanner:
         """Whether its latest request was made because of a notification."""
         return self._asking.was_notified
 
-    def is_due(self, now: float) -> bool:
-        """Whether there may be jobs that it has not asked for."""
-        return self._cursors[frozenset()].look_at <= now
+    def is_behind(self, now: float, room: Room) -> bool:
+        """Whether there may be jobs that it cannot ask for, once the last ones have started."""
+        is_starting = self.buffer.waiting and self.buffer.free and all(room.capacities.values())
+        return self._cursors[frozenset()].look_at <= now and not is_starting
 
     def next_look(self, now: float) -> float:
         """When `request` may have something to ask, other than by a slot coming free."""

@@ -162,18 +162,24 @@ $$;
 create function {schema}.renew(p_worker bigint, p_longest_gap float8, p_load integer)
 returns table (
     cancels text[], can_rescue boolean, must_sweep boolean, must_report boolean,
-    rank bigint, peers bigint
+    leads boolean, rank bigint, peers bigint
 )
 language plpgsql {fixed_plans} as $$
 declare
-    v_group text;
+    v_leads boolean;
 begin
+    select count(*), count(*) filter (where is_ahead),
+           not coalesce(bool_or(is_ahead and peer.leads), false)
+    into peers, rank, v_leads
+    from {schema}.live_worker as peer,
+    lateral (select (load, id) < (p_load, p_worker)) as its (is_ahead)
+    where peer_group = (select peer_group from {schema}.worker where id = p_worker)
+      and id <> p_worker and renewed_at > statement_timestamp() - interval '2.5 seconds';
     update {schema}.worker
     set steady_since = case when clock_timestamp() - renewed_at > {schema}.seconds(p_longest_gap)
                             then clock_timestamp() else steady_since end,
-        renewed_at = clock_timestamp(), load = p_load
-    where id = p_worker and not lost
-    returning peer_group into v_group;
+        renewed_at = clock_timestamp(), load = p_load, leads = v_leads
+    where id = p_worker and not lost;
     if found then
         return query select
             {schema}.cancel_requests(p_worker),
@@ -183,9 +189,6 @@ begin
                 where id < p_worker and renewed_at > clock_timestamp() - interval '3 seconds'
             ),
             exists (select from {schema}.unreported),
-            count(*) filter (where (load, id) < (p_load, p_worker)), count(*)
-        from {schema}.live_worker
-        where peer_group = v_group and id <> p_worker
-          and renewed_at > statement_timestamp() - interval '2.5 seconds';
+            v_leads, rank, peers;
     end if;
 end $$;

@@ -12,8 +12,9 @@ alter table {schema}.worker
     add column shapes integer[],
     -- Shared by the workers that can take exactly the same jobs.
     add column peer_group text,
-    -- The least loaded of a group listens for new jobs on behalf of the rest.
     add column load integer not null default 0,
+    -- It listens for new jobs on behalf of its group, until a less loaded one does.
+    add column leads boolean not null default false,
     -- What `schedules` held before it began to shut down.
     add column resigned_schedules jsonb;
 

@@ -52,4 +52,4 @@ def test_a_queue_whose_only_runner_is_full_is_not_asked():
     planner = planner_of(["resize"], {"resize": "thread"})
     full = Room(capacities={"thread": 0}, full=frozenset({"thread"}))
     assert planner.request(1.0, full) is None
-    assert planner.is_due(1.0)
+    assert planner.is_behind(1.0, full)
