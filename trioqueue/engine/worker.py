@@ -76,7 +76,7 @@ class Worker:
         self._for_housekeeping = connect("tidying up", timeout=30.0)
 
         has_room = Wakeup()
-        buffers = [QueueBuffer(name, n, has_room.set) for name, n in config.concurrency.items()]
+        buffers = [QueueBuffer(name, n, self._on_room) for name, n in config.concurrency.items()]
         self._releaser = releaser = StaleClaimReleaser(buffers, context, self._on_loop)
         self._activity = ActivityCounter()
         self._notifier = OutcomeNotifier(
@@ -199,6 +199,9 @@ class Worker:
         nursery.start_soon(housekeeping.warn_of_unhandled, db, settings)
         if self._config.handles:
             nursery.start_soon(housekeeping.release_unheld, db, settings.lease, self._holdings)
+
+    def _on_room(self) -> None:
+        self._fetcher.on_room()
 
     def _on_saved(self, outcomes: Sequence[AttemptOutcome]) -> None:
         self._fetcher.on_saved(outcomes)

@@ -76,7 +76,7 @@ class Fetcher:
         #: The number of the last claim that is no longer awaited.
         self.answered_through = 0
         self.stopped = trio.Event()
-        self._stopping = False
+        self._stopping = self._needs_room = False
         # A job that may be killing its processes. One at a time, so that a crash has one culprit.
         self._poison_candidate: Attempt | None = None
         # How long a pass of the loop takes, once that has cost a claim all its jobs. Usually 0.
@@ -93,6 +93,11 @@ class Fetcher:
         else:
             return
         self._wakeup.set()
+
+    def on_room(self) -> None:
+        """A slot has come free."""
+        if self._needs_room:
+            self._wakeup.set()
 
     def on_saved(self, outcomes: Sequence[AttemptOutcome] = ()) -> None:
         if self._poison_candidate is not None and self._poison_candidate.is_settled:
@@ -120,6 +125,7 @@ class Fetcher:
                     planner.look_at(0.0)
             room = self._room(now)
             requests, wake_at = self._requests(now, room)
+            self._needs_room = any(planner.needs_room(now) for planner in self._planners.values())
             if any(planner.is_behind(now, room) for planner in self._planners.values()):
                 await self._peers.overloaded(self._connection)
             if not requests:

@@ -73,6 +73,11 @@ class ClaimPlanner:
         is_starting = self.buffer.waiting and self.buffer.free and all(room.capacities.values())
         return self._cursors[frozenset()].look_at <= now and not is_starting
 
+    def needs_room(self, now: float) -> bool:
+        """Whether a slot that comes free could give it something to ask."""
+        is_due = any(cursor.look_at <= now for cursor in self._cursors.values())
+        return is_due or self._must_confirm_starts
+
     def next_look(self, now: float) -> float:
         """When `request` may have something to ask, other than by a slot coming free."""
         later = [cursor.look_at for cursor in self._cursors.values() if cursor.look_at > now]

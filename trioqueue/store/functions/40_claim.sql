@@ -106,33 +106,27 @@ begin
         end if;
     end if;
 
-    select array_agg(ctid) filter (where total - size < {most_claim_bytes}),
-           count(*), coalesce(max(total), 0)
-    into rows, v_found, v_bytes
-    from (
-        select ctid, size, sum(size) over (rows unbounded preceding) as total
-        from (
-            select * from (
-                select ctid, {schema}.weight({args}, metadata, errors) as size
-                from {schema}.job
-                where v_by_key is not true
-                  and queue = p_request.queue and {is_ready} and {is_past_cursor}
-                  and {fits} and {is_takeable}
-                order by priority, run_at, id
-                limit p_wanted - (v_poison is not null)::integer
-                for update skip locked
-            ) as in_order
-            union all
-            select * from (
-                select ctid, {schema}.weight({args}, metadata, errors)
-                from {schema}.job
-                where v_by_key and ctid = any(array_remove(v_chosen, v_poison))
-                  and (state = 'available') is true and {is_takeable}
-                order by priority, run_at, id
-                for update skip locked
-            ) as by_key
-        ) as picked
-    ) as sized;
+    -- Two statements, since setting up both halves of a union costs more than claiming one job.
+    if v_by_key then
+        select {within_bytes} into rows, v_found, v_bytes
+        from (select *, sum(size) over (rows unbounded preceding) as total from (
+            select ctid, {schema}.weight({args}, metadata, errors) as size from {schema}.job
+            where ctid = any(array_remove(v_chosen, v_poison))
+              and (state = 'available') is true and {is_takeable}
+            order by priority, run_at, id
+            for update skip locked
+        ) as picked) as sized;
+    else
+        select {within_bytes} into rows, v_found, v_bytes
+        from (select *, sum(size) over (rows unbounded preceding) as total from (
+            select ctid, {schema}.weight({args}, metadata, errors) as size from {schema}.job
+            where queue = p_request.queue and {is_ready} and {is_past_cursor}
+              and {fits} and {is_takeable}
+            order by priority, run_at, id
+            limit p_wanted - (v_poison is not null)::integer
+            for update skip locked
+        ) as picked) as sized;
+    end if;
     if p_request.runners is not null and rows is not null then
         select * into rows, capacities
         from {schema}.within_capacity(rows, p_request.runners, capacities);
@@ -183,24 +177,30 @@ declare
     v_next_due timestamptz;
     v_unpromoted boolean;
     v_has_others boolean;
+    v_is_awaited boolean;
     v_shared jsonb;
+    v_picked record;
+    v_ignored text;
 begin
     -- Held to the commit, so that nobody voids this claim or retires this worker in the meantime.
-    perform pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker)),
-            pg_advisory_xact_lock({schema}.lock_key('claim ' || p_worker || ' ' || p_claim));
-    select jsonb_build_object(
-        'now', date_part('epoch', statement_timestamp()),
-        'unannounced', (select last_value + is_called::integer from {schema}.unannounced),
-        'awaited', {schema}.is_awaited() or {is_any_waiting}
-    )
-    into v_shared from {schema}.worker where id = p_worker and not lost and void_through < p_claim;
+    -- Here and below, an assignment is far cheaper than a query.
+    v_ignored := concat(
+        pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker)),
+        pg_advisory_xact_lock({schema}.lock_key('claim ' || p_worker || ' ' || p_claim))
+    );
+    select {is_any_waiting} into v_is_awaited from {schema}.worker
+    where id = p_worker and not lost and void_through < p_claim;
     if not found then
         return;
     end if;
+    v_shared := jsonb_build_object(
+        'now', date_part('epoch', statement_timestamp()),
+        'unannounced', coalesce(pg_sequence_last_value('{schema}.unannounced'), 0),
+        'awaited', v_is_awaited or {schema}.is_awaited()
+    );
 
-    for v_request in
-        select * from jsonb_populate_recordset(null::{schema}.claim_request, p_requests)
-    loop
+    for place in 0 .. jsonb_array_length(p_requests) - 1 loop
+        v_request := jsonb_populate_record(null::{schema}.claim_request, p_requests -> place);
         v_request.worker := p_worker;
         select * into v_queue from {schema}.queue where name = v_request.queue;
         v_rated := num_nonnulls(v_queue.rate, v_queue.key_rate) > 0;
@@ -231,10 +231,11 @@ begin
             elsif v_allowed = 0 then
                 v_report := '{"more": true}';
             else
-                select * into v_rows, v_report, p_capacities
-                from {schema}.pick(
+                v_picked := {schema}.pick(
                     v_queue, v_request, v_allowed, p_take_poison and v_has_others, p_capacities
                 );
+                v_rows := v_picked.rows; v_report := v_picked.report;
+                p_capacities := v_picked.capacities;
                 p_take_poison := p_take_poison and v_report -> 'poison_id' = 'null';
             end if;
             if v_allowed < least(v_request.free, v_request.wanted)

@@ -81,8 +81,9 @@ state = 'available' and crashes < 3
 (priority, run_at, id)
     > (p_request.after_priority, to_timestamp(p_request.after_run_at), p_request.after_id)
 
--- name: most_claim_bytes
-8 * 1024 * 1024
+-- name: within_bytes
+-- Of a claim's candidates: those within its 8 MiB, how many there were, and their bytes.
+array_agg(ctid) filter (where total - size < 8 * 1024 * 1024), count(*), coalesce(max(total), 0)
 
 -- name: is_any_waiting
 exists (select from {schema}.dependency where state = 'waiting')
