@@ -56,8 +56,10 @@ def measure(trial, jobs):
         figures[f"inserts/s, {name}"] = jobs / trial.call(insert_nested, jobs, name)
         trial.verify(waiting=jobs)
         trial.start_afresh()
-    figures["inserts/s, own tags and metadata"] = jobs / trial.call(insert_tagged, jobs)
-    trial.verify(waiting=jobs)
+    for name, gather in ("own tags and metadata", list), ("the same from an iterator", iter):
+        figures[f"inserts/s, {name}"] = jobs / trial.call(insert_tagged, jobs, gather)
+        trial.verify(waiting=jobs)
+        trial.start_afresh()
     return figures
 
 
@@ -71,20 +73,20 @@ async def insert_nested(system, url, parent, jobs, name):
     return await _seconds_inserting(url, (list(map(make, ns)) for ns in roles.batches(jobs)))
 
 
-async def insert_tagged(system, url, parent, jobs):
+async def insert_tagged(system, url, parent, jobs, gather):
     def make(n):
         return trioqueue.Insert(system.Noop(n), tags=[f"customer-{n}"], metadata={"request": n})
 
     # Lazily, so that making each `Insert`, which is trioqueue's work, is timed.
-    return await _seconds_inserting(url, (map(make, ns) for ns in roles.batches(jobs)))
+    return await _seconds_inserting(url, (map(make, ns) for ns in roles.batches(jobs)), gather)
 
 
-async def _seconds_inserting(url, batches):
+async def _seconds_inserting(url, batches, gather=list):
     """The clock stops while a batch is made: building nested args is their library's work."""
     seconds = 0.0
     async with trioqueue.App(url).connect() as app:
         for batch in batches:
             start = time.perf_counter()
-            await app.insert_many(batch)
+            await app.insert_many(gather(batch))
             seconds += time.perf_counter() - start
     return seconds

@@ -113,12 +113,33 @@ async def claim(
     """An answer for each request, or none at all if the worker's lease or this number is void."""
     params = TextParams(map(json_text, (worker, number, requests, capacities, take_poison)))
     rows, answers = await db.run("claim_jobs", params), []
+    set_aside = [
+        id
+        for _, ids, _, args, *_ in rows
+        if ids and None in args
+        for id, text in zip(ids, args, strict=True)
+        if text is None
+    ]
+    large_args = await _large_args(db, set_aside)
     for request, (text, ids, *columns) in zip(requests, rows, strict=False):
         report, attempts = _decode_report(text), []
         if ids:
             attempts = list(map(Attempt, repeat(make_claim(request, report)), ids, *columns))
+        if set_aside:
+            attempts = [attempt for attempt in attempts if _complete_args(attempt, large_args)]
         answers.append(Claimed(report, attempts))
     return answers
+
+
+async def _large_args(db: Queryable, ids: list[int]) -> dict[int, str]:
+    rows = await db.run("large_args", TextParams([id_array(ids)])) if ids else []
+    return {row[0]: row[1] for row in rows}
+
+
+def _complete_args(attempt: Attempt, large_args: Mapping[int, str]) -> bool:
+    """False if its job has just been deleted."""
+    attempt.args = attempt.args or large_args.get(attempt.id, "")
+    return bool(attempt.args)
 
 
 async def void_claim(db: Queryable, worker: int, number: int) -> bool:
@@ -175,7 +196,8 @@ async def ended_jobs(db: Queryable, ids: Iterable[int]) -> list[EndedJob]:
     for queue, state, started_at, *fields in await db.run("ended_attempts", [id_array(ids)]):
         claim = Claim(queue=queue, worker=0, number=0, claimed_at=started_at, expires_at=math.inf)
         ended.append(EndedJob(Attempt(claim, *fields), State(state)))
-    return ended
+    large_args = await _large_args(db, [job.attempt.id for job in ended if not job.attempt.args])
+    return [job for job in ended if _complete_args(job.attempt, large_args)]
 
 
 def parse_tokens(texts: Iterable[str]) -> list[tuple[int, int]]:

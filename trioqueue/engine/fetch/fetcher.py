@@ -236,9 +236,8 @@ class Fetcher:
             self._observers.measure("fetch.count", len(attempts), buffer.name)
         if attempts and self._starts_at_delivery is None:
             self._starts_at_delivery = self._starts()
-        if report.poison_id is not None and attempts:
-            place = [attempt.id for attempt in attempts].index(report.poison_id)
-            self._poison_candidate = attempts.pop(place)
+        if report.poison_id is not None and report.poison_id in (ids := [a.id for a in attempts]):
+            self._poison_candidate = attempts.pop(ids.index(report.poison_id))
             self._executor.deliver(buffer, [self._poison_candidate], first=True)
         waited = None
         if attempts:

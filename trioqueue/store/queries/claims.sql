@@ -1,6 +1,9 @@
 -- name: claim_jobs
 select * from {schema}.claim_jobs(%s, %s, %s::jsonb, %s::jsonb, %s)
 
+-- name: large_args
+select job_id, body from {schema}.large_args where job_id = any(%s::bigint[])
+
 -- name: void_claim
 select {schema}.void_claim(%s, %s)
 

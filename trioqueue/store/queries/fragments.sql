@@ -55,8 +55,9 @@ from (
 kind = any(p_request.kinds) and (unfit_for is null or p_request.worker <> all(unfit_for))
 
 -- name: attempt_fields
--- What a worker is told of a job, in the order of the fields of `Attempt`.
-id, kind collate "default", {args} as args, attempt, max_attempts, priority,
+-- What a worker is told of a job, in the order of the fields of `Attempt`. Args that were set
+-- aside are null, and read by `large_args`: in arrays, they would be copied again and again.
+id, kind collate "default", args, attempt, max_attempts, priority,
 date_part('epoch', run_at) as run_at, date_part('epoch', created_at) as created_at,
 key collate "default",
 {schema}.details(crashes, interruptions, tags, metadata, errors, args_hints) as details,
