@@ -155,7 +155,9 @@ class Fetcher:
         requests, wake_at = [], math.inf
         for planner in self._planners.values():
             most_unsaved = planner.buffer.concurrency + 2 * planner.most_prefetched
-            if not self._recorder.is_behind(most_unsaved) and (asked := planner.request(now, room)):
+            if self._recorder.is_behind(most_unsaved):
+                self._recorder.save_now()
+            elif asked := planner.request(now, room):
                 requests.append(asked)
                 continue
             wake_at = min(wake_at, planner.next_look(now))
@@ -182,7 +184,7 @@ class Fetcher:
                 number=number,
                 claimed_at=report.now,
                 expires_at=began if is_late else now + _STALE_AFTER + patience,
-                is_urgent=report.limited or report.more or report.poison_id is not None,
+                is_urgent=report.limited or report.poison_id is not None,
             )
 
         self._releaser.expect(worker, number, began + _STALE_AFTER + patience)

@@ -23,6 +23,8 @@ logger = logging.getLogger("trioqueue")
 BATCH_JOBS = 2000
 BATCH_BYTES = 4 * 2**20
 _LINGER = 0.05
+# Batches fill by themselves there, so a wait only holds up the last one.
+_LINGER_IN_BACKLOG = 0.002
 _ENOUGH_TO_SEND = 50
 _RETRY_LOCKED_AFTER = 0.1
 _RETRY_REFUSED_AFTER = 5.0
@@ -107,8 +109,13 @@ class Recorder:
 
     def hurry(self) -> None:
         """From now on, no result waits for others."""
-        self._is_flushing, self._is_urgent = True, bool(self._waiting)
-        self._wakeup.set()
+        self._is_flushing = True
+        self.save_now()
+
+    def save_now(self) -> None:
+        if self._waiting:
+            self._is_urgent = True
+            self._wakeup.set()
 
     def is_behind(self, most_jobs: int) -> bool:
         """Whether to claim no more until it has caught up."""
@@ -147,18 +154,19 @@ class Recorder:
             await self._progress.wait()
 
     async def run(self) -> None:
-        retry_at = math.inf
+        retry_at, linger = math.inf, _LINGER
         while True:
             if not self._waiting:
                 await self._wakeup.wait(until=retry_at)
             if self._waiting and not self._is_urgent:
-                await self._linger()
+                await self._linger(linger)
             if monotonic() >= retry_at:
                 self._waiting += self._locked + self._refused
                 self._locked, self._refused, retry_at = [], [], math.inf
             if self._waiting:
                 self._saving, size = take_batch(self._waiting)
                 self._is_urgent = bool(self._waiting)
+                linger = _LINGER if len(self._saving) < _ENOUGH_TO_SEND else _LINGER_IN_BACKLOG
                 self._result_bytes = max(self._result_bytes - size, 0)
                 await self._save(self._saving)
                 self._on_saved(self._saving)
@@ -170,9 +178,9 @@ class Recorder:
                 retry_at = min(retry_at, monotonic() + pause)
             self._progress.set()
 
-    async def _linger(self) -> None:
+    async def _linger(self, seconds: float) -> None:
         """Let results that can wait share a commit, which costs far more than a job."""
-        until = monotonic() + _LINGER
+        until = monotonic() + seconds
         while not self._is_urgent and monotonic() < until:
             await self._wakeup.wait(until=until)
 

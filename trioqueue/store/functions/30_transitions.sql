@@ -239,19 +239,22 @@ create function {schema}.complete_job(p_worker bigint, p_id bigint, p_claim bigi
 returns boolean
 language plpgsql {fixed_plans} as $$
 declare
-    v_row tid;
-begin
+    p_state constant {schema}.state := 'completed';
+    p_results constant jsonb := jsonb_build_object({schema}.token(p_claim, p_id), p_result);
     -- So that a rescue can find this transaction and end it, if its process freezes or vanishes.
-    perform pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker));
-    select ctid into v_row from {schema}.job
-    where id = p_id and claim = p_claim and worker_id = p_worker
-    for update;
-    if found then
-        perform {schema}.finish(
-            array[v_row], 'completed', jsonb_build_object({schema}.token(p_claim, p_id), p_result)
-        );
+    v_locked constant text := pg_advisory_xact_lock_shared({schema}.lock_key('worker ' || p_worker));
+begin
+    with gone as (
+        delete from {schema}.job where id = p_id and claim = p_claim and worker_id = p_worker
+        returning *
+    )
+    {insert_finished};
+    if not found then
+        return false;
+    elsif {schema}.is_awaited() then
+        perform pg_notify('{channel}_finished', '');
     end if;
-    return v_row is not null;
+    return true;
 end $$;
 
 -- Stores a step, if this attempt still owns the job. Takes no lock on the job, which its handler
