@@ -1,7 +1,8 @@
 """Stores new jobs. Neighbours that share their options travel as one group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -98,6 +99,21 @@ def add_each(
             own, [text], [key], [unique], _BYTES_PER_JOB + len(text) + len(own.metadata or "")
         )
         for own, text, key, unique in zip(options, args, keys, unique_keys, strict=True)
+    ]
+
+
+def merged(groups: Iterable[InsertGroup]) -> list[InsertGroup]:
+    """New groups, in which neighbours with equal options are one."""
+    runs = [(options, list(run)) for options, run in groupby(groups, attrgetter("options"))]
+    return [
+        InsertGroup(
+            options,
+            [args for group in run for args in group.args],
+            [key for group in run for key in group.keys],
+            [key for group in run for key in group.unique_keys],
+            sum([group.size for group in run]),
+        )
+        for options, run in runs
     ]
 
 

@@ -103,7 +103,8 @@ class SharedInserts:
                 batch.is_open, batch.reply = False, Reply()
             jobs.clear()
             jobs.update((place, job) for place, job in enumerate(batch.jobs) if job is not None)
-            sql, sent = self._database.sql, list(jobs.values())
+            sent = inserts.merged(jobs.values()) if len(jobs) > 1 else list(jobs.values())
+            sql = self._database.sql
             answers = await inserts.insert_plain(session, sql, sent, reply=batch.reply)
             batch.answers = dict(zip(jobs, answers, strict=True))
 
