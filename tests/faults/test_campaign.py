@@ -60,7 +60,7 @@ def rewrite(function, old, new):
 
 
 def test_the_checker_catches_an_engine_without_fencing(tmp_path):
-    any_attempt_owns = rewrite("complete_job", "return v_row is not null", "return true")
+    any_attempt_owns = rewrite("complete_job", "return false", "return true")
     faults = [harms.stop_past_lease] * 4
     history = run_campaign(tmp_path, 1, faults, sabotage=any_attempt_owns, patience=20)
     assert "each_effect_is_applied_once" in checker.violations(history)

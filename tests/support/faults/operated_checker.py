@@ -74,7 +74,7 @@ def _unexplained(operated):
 
 def _may_be_pruned(before, change, totals):
     is_needed = (before.kind, before.state) == ("part", "completed") and not _earlier(
-        totals, change, "completed", "gone"
+        totals, change, "completed", "cancelled", "gone"
     )
     return before.is_final and change.at >= before.finished_at + RETENTION and not is_needed
 
