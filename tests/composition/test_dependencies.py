@@ -131,6 +131,25 @@ async def test_pruning_spares_the_dependencies_of_unfinished_jobs(make_app):
         await until(lambda: holds(1))
 
 
+async def test_a_dependant_that_has_run_before_is_cancelled_with_its_retried_dependency(make_app):
+    app = make_app(retry=lambda job: 3600)
+
+    @app.handler(Work)
+    async def work(job):
+        if job.args.n or job.attempt > 1:
+            raise ValueError
+
+    async with app.running(signals=False):
+        parent = await finish(app, Work())
+        child = await app.insert(Work(1), after=[parent.id])
+        await until(lambda: app.jobs.count(state="retryable"))
+        await app.jobs.retry(parent.id)
+        await until(lambda: app.jobs.count(state="retryable", ids=[parent.id]))
+        assert (await app.jobs.get(child.id)).state == "pending"
+        await app.jobs.cancel(parent.id)
+        assert (await app.jobs.wait(child.id, 30)).state == "cancelled"
+
+
 async def test_wide_and_deep_graphs_are_resolved_past_the_size_of_one_batch(make_app):
     app = make_app(max_attempts=1)
 

@@ -52,18 +52,18 @@ begin
     while p_parents <> '{}' and clock_timestamp() < v_stop_at loop
         select count(*), array_agg(edge) filter (where outcome = 'completed'),
                array_agg(distinct job_id), array_agg(address) filter (where outcome <> 'completed'),
-               jsonb_object_agg({schema}.token(0, job_id), jsonb_build_object(
+               jsonb_object_agg({schema}.token(claim, job_id), jsonb_build_object(
                    'cause', 'cancelled', 'state', 'cancelled',
                    'error', format('its dependency, job %s, is %s', abs(parent_id), outcome)
                )) filter (where outcome <> 'completed')
         into v_found, v_met, v_dependants, v_to_cancel, v_reasons
         from (
-            select edge.ctid as edge, job_id, parent_id, dependant.ctid as address, coalesce(
+            select edge.ctid as edge, job_id, parent_id, dependant.ctid as address, claim, coalesce(
                 (select state::text from {schema}.finished_job where id = parent_id), 'unknown'
             ) as outcome
             from {schema}.dependency as edge,
             lateral (
-                select ctid from {schema}.job
+                select ctid, claim from {schema}.job
                 where id = job_id
                   and not exists (select from {schema}.job where id = parent_id offset 0)
                 for update skip locked
