@@ -69,7 +69,9 @@ language sql {fixed_plans} as $$
         ))
         returning job_id
     )
-    update {schema}.job set state = 'pending' where id = any(array(select job_id from edges))
+    -- Workers of 0.1.0 take it that a pending job has no claim.
+    update {schema}.job set state = 'pending', claim = null
+    where id = any(array(select job_id from edges))
 $$;
 
 -- Runs a waiting job now. A finished one gets at least one more attempt, or with `p_afresh` all of
