@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import trio
 
+from support.apps import until
+
 _HAS_JUST_BEGUN_AN_EFFECT = """
     select 1 from trioqueue.job join trioqueue.worker on worker.id = worker_id
     where queue = 'effects' and state = 'running' and name like %s
@@ -46,7 +48,10 @@ async def kill(rig, seat, draw):
 
 async def terminate(rig, seat, draw):
     await _when_busy(rig, seat, rig.patience)
-    seat.process.terminate()
+    process = seat.process
+    process.terminate()
+    # Keeps the seat: one that is frozen through its deadline rightly forces its own exit.
+    await until(lambda: not process.is_alive)
 
 
 async def skew_clock(rig, seat, draw):
