@@ -85,7 +85,7 @@ class Saved(msgspec.Struct):
     # By token, the state of each job that did not simply complete. `RUNNING` means that its row is
     # locked, so the outcome must be sent again, and None that the attempt no longer owns it.
     states: dict[tuple[int, int], State | None]
-    # Those among the last of which there is no row at all.
+    # The tokens whose job is in neither table. Their state above is None.
     gone: set[tuple[int, int]]
     cancelled_dependants: list[int]
 

@@ -134,14 +134,18 @@ class SharedInserts:
         """One job that the server refuses must not fail the others, so each then goes alone."""
         error = batch.error
         assert error is not None
-        was_sent, sql = batch.reply.was_sent, self._database.sql
-        if (_was_refused(error) and len(batch.jobs) > 1) if was_sent else not is_sender:
+        if batch.reply.was_sent:
+            may_go_alone = _was_refused(error) and len(batch.jobs) > 1
+        else:
+            may_go_alone = not is_sender  # only the sender has tried to get a connection
+        if may_go_alone:
+            sql = self._database.sql
             [inserted] = await self._database.use(lambda db: inserts.insert_plain(db, sql, [job]))
             return inserted
         raise error if is_sender else psycopg.OperationalError(str(error))
 
 
 def _was_refused(error: BaseException | None) -> bool:
-    """Whether nothing can have been committed, as it may have been if the connection was lost."""
+    """Whether the server stored nothing. After a lost connection, that is unknown."""
     sqlstate = getattr(error, "sqlstate", None) or "08"
     return sqlstate[:2] not in ("08", "57") or isinstance(error, psycopg.errors.QueryCanceled)

@@ -23,7 +23,7 @@ logger = logging.getLogger("trioqueue")
 BATCH_JOBS = 2000
 BATCH_BYTES = 4 * 2**20
 _LINGER = 0.05
-# Batches fill by themselves there, so a wait only holds up the last one.
+# In a backlog, batches fill by themselves, so a wait only holds up the last one.
 _LINGER_IN_BACKLOG = 0.002
 _ENOUGH_TO_SEND = 50
 _RETRY_LOCKED_AFTER = 0.1
