@@ -65,6 +65,10 @@ class JobNotOwned(TrioqueueError):
     """This attempt no longer owns its job."""
 
 
+class ProcessFailed(TrioqueueError):
+    """The child process of an attempt died, passed `max_memory`, or could not start."""
+
+
 class Snooze(Exception):
     """Raise in a handler to run the job again after `delay`, without using an attempt."""
 
