@@ -17,6 +17,8 @@ from trioqueue.bridge.asyncio_loop import AsyncioLoop
 from trioqueue.bridge.loops import Loop, current_loop
 from trioqueue.bridge.threads import Threads
 from trioqueue.bridge.trio_thread import TrioThread
+from trioqueue.engine.client import Client
+from trioqueue.engine.context import RunContext
 from trioqueue.engine.execute.buffer import QueueBuffer
 from trioqueue.engine.execute.executor import Executor
 from trioqueue.engine.execute.runners import make_runners
@@ -154,17 +156,34 @@ async def _execute(
     client = run.app._new_client(run.registry.settings)
     handler = client.registry.handlers[attempt.kind]
     client.registry.add(attrs.evolve(handler, function=partial(_call_in_dry_run, handler.function)))
+    async with aclosing(asyncio_loop):
+        ended = await execute_one(client, run, attempt, asyncio_loop, threads)
+    client.observers.emit_outcome(ended, ended.state)
+    if ended.state.is_final:
+        await client.observers.finalize(ended.job, ended.state)
+    return _as_stored(run, ended)
+
+
+async def execute_one(
+    client: Client,
+    context: RunContext,
+    attempt: Attempt,
+    asyncio_loop: AsyncioLoop,
+    threads: Threads,
+) -> AttemptOutcome:
+    """On trio, with an executor that lasts for this attempt alone."""
+    handler = client.registry.handlers[attempt.kind]
     buffer = QueueBuffer(attempt.claim.queue, 1, on_room=lambda: None)
     send, outcomes = trio.open_memory_channel[AttemptOutcome](1)
     executor = Executor(
         buffers=[buffer],
         registry=client.registry,
-        runners=make_runners(run.registry.settings, asyncio_loop, threads),
-        context=run,
+        runners=make_runners(client.registry.settings, asyncio_loop, threads),
+        context=context,
         observer=client.observers,
         record=send.send_nowait,
     )
-    async with aclosing(asyncio_loop), trio.open_nursery() as nursery:
+    async with trio.open_nursery() as nursery:
         await nursery.start(executor.run)
         executor.deliver(buffer, [attempt])
         # The executor times out by the real clock, so a mock clock needs a timeout here. Not for a
@@ -176,11 +195,7 @@ async def _execute(
             executor.cancel_running(CancelReason.TIMEOUT)
             ended = await outcomes.receive()
         nursery.cancel_scope.cancel()
-
-    client.observers.emit_outcome(ended, ended.state)
-    if ended.state.is_final:
-        await client.observers.finalize(ended.job, ended.state)
-    return _as_stored(run, ended)
+    return ended
 
 
 def _as_stored(run: DryRun, ended: AttemptOutcome) -> Outcome:

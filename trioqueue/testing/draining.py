@@ -2,9 +2,12 @@
 
 import math
 import warnings
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from datetime import datetime
+from functools import partial
 from time import monotonic
+
+import trio
 
 from trioqueue.app import App
 from trioqueue.app.planning import worker_config
@@ -17,6 +20,7 @@ from trioqueue.model.options import Inserted
 from trioqueue.model.records import JobRecord
 from trioqueue.model.states import State
 from trioqueue.store import jobs, testing
+from trioqueue.testing.in_transaction import SerialWorker, joined, on_trio, transaction_of_test
 from trioqueue.testing.isolation import (
     ALL_EVENTS,
     check_is_under_test,
@@ -37,21 +41,30 @@ async def drain(
     With `scheduled`, delays, snoozes and retries are not waited for. Returns the jobs that were
     attempted since the last drain, or raises the first failure among them. Warns of due jobs that
     this app does not work.
+
+    In a Django `TestCase`, jobs run one at a time, in the test's transaction.
     """
     check_is_under_test(app, "drain")
-    if getattr(app.sync._default_conn(), "in_atomic_block", False):
-        raise UsageError(
-            "the workers cannot see the jobs of an open atomic block, which Django's TestCase "
-            "puts round each test; drain in a TransactionTestCase, or use testing.perform"
-        )
     seconds = math.inf if timeout == math.inf else to_seconds(timeout, "timeout", UsageError)
+    work = partial(_drain, app, scheduled, raise_failures, seconds)
+    if (transaction := await transaction_of_test(app)) is None:
+        return await work(None)
+    with joined(app, transaction):
+        return await on_trio(app, partial(work, SerialWorker(app, transaction)))
+
+
+async def _drain(
+    app: App, scheduled: bool, raise_failures: bool, seconds: float, worker: SerialWorker | None
+) -> list[JobRecord]:
     async with AsyncExitStack() as stack:
         events = undrained.get(app) or stack.enter_context(
             app._client.observers.stream(ALL_EVENTS, wants_frames=True)
         )
-        if not app.shutdown._is_running:
+        if worker is not None:
+            await stack.enter_async_context(worker.running())
+        elif not app.shutdown._is_running:
             await stack.enter_async_context(app.running(signals=False))
-        draining = _Drain(app, events, raise_failures)
+        draining = _Drain(app, events, raise_failures, worker)
         await draining.finish(scheduled, seconds)
         if draining.failure is None:
             found = await jobs.get(app._client.database, draining.attempted)
@@ -65,18 +78,23 @@ async def drain(
 async def tick(app: App, name: str, at: datetime | None = None) -> Inserted | None:
     """Fire a schedule now, as if for the time `at`. `None` means that it wanted no job."""
     check_is_under_test(app, "tick")
-    async with connected(app):
-        return await app.schedules.fire(name, at)
+    transaction = await transaction_of_test(app)
+    with nullcontext() if transaction is None else joined(app, transaction):
+        async with connected(app):
+            return await app.schedules.fire(name, at)
 
 
 class _Drain:
     """One call of `drain`: watches the database and the events until the app has nothing to do."""
 
-    def __init__(self, app: App, events: EventStream, raise_failures: bool) -> None:
+    def __init__(
+        self, app: App, events: EventStream, raise_failures: bool, worker: SerialWorker | None
+    ) -> None:
         self.attempted: set[int] = set()
         self.failure: BaseException | None = None
         self._app = app
         self._events = events
+        self._serial_worker = worker
         self._raise_failures = raise_failures
         self._handles = worker_config(app).handles
 
@@ -96,7 +114,7 @@ class _Drain:
             self._check_can_work(has_waiting=bool(later or due - running))
             if due or not is_idle:
                 idle_checks = 0
-                await sleep(_PAUSE)
+                await self._let_work(deadline)
             elif had_events:
                 idle_checks = 0
             elif later:
@@ -120,8 +138,15 @@ class _Drain:
             warnings.warn(
                 f"drain left jobs that this app does not work: {left}. Unless they are for another "
                 "service, import their handler's module, or name their queue in App(queues=)",
-                stacklevel=3,
+                stacklevel=4,
             )
+
+    async def _let_work(self, deadline: float) -> None:
+        if self._serial_worker is not None:
+            with trio.move_on_after(max(deadline - monotonic(), 0)):
+                if await self._serial_worker.work():
+                    return
+        await sleep(_PAUSE)
 
     def _check_can_work(self, *, has_waiting: bool) -> None:
         check_no_crash(self._app)

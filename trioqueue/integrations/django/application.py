@@ -5,17 +5,24 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 import attrs
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from trioqueue.app import App
 from trioqueue.app.declarations import Declaration, HandlerSpec
+from trioqueue.app.router import Router
 from trioqueue.app.sync import SyncApp
 from trioqueue.bridge.loops import Loop, current_loop, run_without_loop
 from trioqueue.engine.client import Client
 from trioqueue.integrations.django.database import conninfo_of, with_fresh_connections
 from trioqueue.integrations.django.guard import refuse_orm_on_trio
-from trioqueue.integrations.django.under_test import is_test_database, is_testing, note_real_names
+from trioqueue.integrations.django.under_test import (
+    AtomicTest,
+    is_test_database,
+    is_testing,
+    note_real_names,
+)
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.settings import Settings
 
@@ -40,6 +47,11 @@ class DjangoApp(App):
         self._followed: dict[str, Any] | None = None
         super().__init__(**arguments)
         self.sync = _SyncDjangoApp(self)
+
+    def include(self, router: Router) -> None:
+        """Take over all that `router` declares, unless it was already found in an installed app."""
+        if not (type(router) is Router and any(self in r._includers for r in router._includers)):
+            super().include(router)
 
     @property
     def _client(self) -> Client:
@@ -78,10 +90,16 @@ class DjangoApp(App):
         if not (settings.configured and is_test_database(self.using)):
             raise UsageError(
                 f"Django has not switched DATABASES[{self.using!r}] to a test database, and the "
-                "test kit will not touch the real one; use a TransactionTestCase whose databases "
-                "include that alias, or pytest-django's transactional_db fixture"
+                "test kit will not touch the real one; use a TestCase or a TransactionTestCase "
+                "whose databases include that alias, or pytest-django's db or transactional_db"
             )
         return conninfo
+
+    async def _test_transaction(self) -> AtomicTest | None:
+        """The open atomic block of the calling test, which the test kit then works in."""
+        if current_loop() is Loop.ASYNCIO:  # Django keeps an async test's on the main thread
+            return await sync_to_async(AtomicTest.of_this_thread)(self.using)
+        return AtomicTest.of_this_thread(self.using)
 
     def _accept(self, declarations: Sequence[Declaration]) -> None:
         super()._accept([_cared_for(declaration) for declaration in declarations])

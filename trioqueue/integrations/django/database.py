@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.db import connections, reset_queries
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.utils import load_backend
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
@@ -38,11 +39,20 @@ def conninfo_of(database: Mapping[str, Any], alias: str) -> str:
     return make_conninfo("", **params)
 
 
+def _closable() -> list[BaseDatabaseWrapper]:
+    """All of this thread's connections but a `TestCase`'s, which the test kit lends to handlers."""
+    return [each for each in connections.all(initialized_only=True) if not each.in_atomic_block]
+
+
 def _close_old_connections() -> None:
-    reset_queries()
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:  # a TestCase's own, under `perform`
-            connection.close_if_unusable_or_obsolete()
+    for connection in _closable():
+        connection.queries_log.clear()
+        connection.close_if_unusable_or_obsolete()
+
+
+def _close_connections() -> None:
+    for connection in _closable():
+        connection.close()
 
 
 def with_fresh_connections(
@@ -65,6 +75,6 @@ def with_fresh_connections(
             try:
                 return await handler(job)
             finally:
-                await sync_to_async(connections.close_all)()
+                await sync_to_async(_close_connections)()
 
     return functools.wraps(handler)(on_loop if is_async else in_thread)

@@ -31,8 +31,10 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         if trio.lowlevel.in_trio_task():
             raise SynchronousOnlyOperation(
                 "Django's blocking ORM cannot run on trio, whose tasks would share one connection "
-                "and undo each other's writes; make the handler a plain def, or use the async ORM "
-                'with runner="asyncio", or call it through trio.to_thread.run_sync'
+                "and undo each other's writes. In a plugin, move it from the work hook to "
+                "around_handler, which runs in the handler's own thread. In a handler, make that a "
+                'plain def, or use the async ORM with runner="asyncio". Elsewhere, call it through '
+                "trio.to_thread.run_sync"
             )
         return method(*arguments, **keywords)
 
