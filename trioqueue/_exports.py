@@ -2,8 +2,9 @@
 
 from trioqueue.app import App, Router
 from trioqueue.app.declarations import HandlerDecorator
+from trioqueue.app.functions import Function, FunctionDecorator, Insertable, SyncInsertable
 from trioqueue.app.jobs import Jobs
-from trioqueue.app.kinds import job, untyped
+from trioqueue.app.kinds import KindOptions, job, untyped
 from trioqueue.app.queues import Queues
 from trioqueue.app.schedules import Schedules
 from trioqueue.app.subscriptions import Topics
@@ -35,7 +36,7 @@ from trioqueue.model.errors import (
 from trioqueue.model.events import Event, EventType, Metric
 from trioqueue.model.filters import JobFilters, States
 from trioqueue.model.job import Job, SyncJob
-from trioqueue.model.job_args import JobArgs
+from trioqueue.model.job_args import Call, JobArgs
 from trioqueue.model.kinds import KeySource
 from trioqueue.model.messages import Message, Publish, Published, PublishOptions, SubscriptionInfo
 from trioqueue.model.omitted import Omitted
@@ -44,6 +45,7 @@ from trioqueue.model.options import Insert, Inserted, InsertOptions, Key
 from trioqueue.model.queues import Queue, QueueStats, Rate
 from trioqueue.model.records import AttemptError, JobRecord
 from trioqueue.model.retry import RetryPolicy
+from trioqueue.model.running import current_job
 from trioqueue.model.schedules import PeriodicJob, ScheduleInfo, Ticks
 from trioqueue.model.settings import RunnerName, SettingArguments, Settings
 from trioqueue.model.states import State, StateName
@@ -72,6 +74,7 @@ __all__ = [
     "App",
     "AttemptError",
     "BatchConnection",
+    "Call",
     "CancelJob",
     "ConfigurationError",
     "Connection",
@@ -82,12 +85,15 @@ __all__ = [
     "EventStream",
     "EventType",
     "Finding",
+    "Function",
+    "FunctionDecorator",
     "HandlerDecorator",
     "HookResult",
     "Insert",
     "InsertBatch",
     "InsertOptions",
     "InsertParams",
+    "Insertable",
     "Inserted",
     "InvalidJob",
     "Job",
@@ -100,6 +106,7 @@ __all__ = [
     "Jobs",
     "Key",
     "KeySource",
+    "KindOptions",
     "Message",
     "Metric",
     "MiddlewareContext",
@@ -140,6 +147,7 @@ __all__ = [
     "SubscriptionNotFound",
     "Success",
     "SyncApp",
+    "SyncInsertable",
     "SyncJob",
     "SyncJobs",
     "SyncQueues",
@@ -156,6 +164,7 @@ __all__ = [
     "WorkEndResult",
     "WorkerInfo",
     "Workers",
+    "current_job",
     "job",
     "plugin",
     "untyped",

@@ -28,7 +28,7 @@ PUBLIC = {
     "trioqueue.integrations.trio_asyncio": ["AsyncioBridge"],
 }
 # Users are handed these, and never call their constructors.
-MADE_BY_THE_PACKAGE = {"EventStream", "Job", "SyncJob"}
+MADE_BY_THE_PACKAGE = {"EventStream", "Function", "Insertable", "Job", "SyncJob"}
 FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -80,7 +80,7 @@ def names_in(annotation):
 
 def is_type_variable(node):
     return isinstance(node, ast.Assign) and ast.unparse(node.value).startswith(
-        ("TypeVar", "ParamSpec")
+        ("TypeVar", "ParamSpec", "typing_extensions.TypeVar")
     )
 
 

@@ -32,7 +32,7 @@ from trioqueue.model.checks import check_int
 from trioqueue.model.current import using_app
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import ConfigurationError, UsageError
-from trioqueue.model.job_args import JobArgs
+from trioqueue.model.job_args import JobArgs, Result
 from trioqueue.model.kinds import check_retry
 from trioqueue.model.omitted import OMITTED
 from trioqueue.model.operations import Finding
@@ -190,8 +190,8 @@ class App(Router):
     # Producing.
 
     async def insert(
-        self, args: JobArgs, *, conn: object = OMITTED, **options: Unpack[InsertOptions]
-    ) -> Inserted:
+        self, args: JobArgs[Result], *, conn: object = OMITTED, **options: Unpack[InsertOptions]
+    ) -> Inserted[Result]:
         """Insert one job, in `conn`'s transaction if one is given."""
         client = self._client
         conn = transactions.conn_for_insert(client.database, conn)
@@ -260,4 +260,4 @@ class App(Router):
 
 def _resolve(registry: Registry, spec: HandlerSpec) -> Handler:
     runner = spec.runner or (registry.settings.runner if spec.is_async else "thread")
-    return registry.resolve(spec.kind, spec.function, runner)
+    return registry.resolve(spec.kind, spec.function, runner, is_async=spec.is_async)

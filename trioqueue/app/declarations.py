@@ -99,12 +99,18 @@ def tolerating_a_blocking_wrapper(function: Callable[[Any], Any]) -> Callable[[A
     return functools.wraps(function)(call)
 
 
+def refuse_a_generator(function: Callable[..., Any]) -> None:
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise ConfigurationError(
+            f"the handler {name_of(function)} must return its result, not yield"
+        )
+
+
 def check_handler(function: Callable[..., Any], argument: str, runner: RunnerName | None) -> None:
     name = name_of(function)
     if not callable(function):
         raise ConfigurationError(f"a handler must be a function, not a {name}")
-    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
-        raise ConfigurationError(f"the handler {name} must return its result, not yield")
+    refuse_a_generator(function)
     try:
         inspect.signature(function, follow_wrapped=False).bind(None)
     except TypeError:

@@ -1,7 +1,7 @@
 """`@trioqueue.job`: marks a class as the args of a kind of job. Nothing is registered."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from trioqueue.model.checks import check_name, check_text
 from trioqueue.model.codec import Codec
@@ -25,6 +25,22 @@ from trioqueue.plugins.base import Plugin
 T = TypeVar("T")
 
 _DEFAULT_OPTIONS = {"queue": "default", "priority": 0}
+
+
+class KindOptions(TypedDict, total=False):
+    """The options of `trioqueue.job`, which `app.function` takes too."""
+
+    queue: str
+    priority: int
+    max_attempts: int | None
+    timeout: Duration | None
+    retry: RetryPolicy | None
+    unique: Unique | None
+    key: KeySource | None
+    tags: Iterable[str]
+    plugins: Iterable[Plugin]
+    aliases: Iterable[str]
+    ignored_fields: Iterable[str]
 
 
 def job(

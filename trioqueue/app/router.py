@@ -1,9 +1,10 @@
 """Declarations that one module makes, and an app includes."""
 
+import functools
 import weakref
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from trioqueue.app.declarations import (
@@ -16,13 +17,17 @@ from trioqueue.app.declarations import (
     is_async,
     tolerating_a_blocking_wrapper,
 )
+from trioqueue.app.functions import Function, FunctionDecorator, check_function
+from trioqueue.app.kinds import KindOptions, job
 from trioqueue.app.topics import Topic
-from trioqueue.model.checks import MAX_INT, check_name
+from trioqueue.model.calls import Parameters
+from trioqueue.model.checks import MAX_INT, check_known, check_name
+from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.durations import Duration
-from trioqueue.model.errors import ConfigurationError, InvalidJob
+from trioqueue.model.errors import ConfigurationError, InvalidJob, UsageError
 from trioqueue.model.job import Job
 from trioqueue.model.job_args import JobArgs
-from trioqueue.model.kinds import KeySource, kind_of
+from trioqueue.model.kinds import KeySource, kind_of, refuse_a_kind
 from trioqueue.model.options import InsertOptions, check_options
 from trioqueue.model.schedules import PeriodicJob, parse_schedule, parse_zone
 from trioqueue.model.settings import RunnerName
@@ -33,13 +38,14 @@ from trioqueue.runtime.tasks import BackgroundTask
 if TYPE_CHECKING:
     from trioqueue.app import App
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 Task = TypeVar("Task", bound=Callable[[], Awaitable[object]])
 
 
 class Router:
-    """Holds handlers, topics, schedules, tasks and resources for `app.include`."""
+    """Holds handlers, functions, topics, schedules, tasks and resources for `app.include`."""
 
     def __init__(self) -> None:
         self._declarations: list[Declaration] = []
@@ -64,6 +70,45 @@ class Router:
             handle = tolerating_a_blocking_wrapper(function)
             self._declare([HandlerSpec(marked, handle, is_async(function), runner)])
             return function
+
+        return register
+
+    @overload
+    def function(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Function[P, Coroutine[Any, Any, T], T]: ...
+
+    @overload
+    def function(self, function: Callable[P, T], /) -> Function[P, T, T]: ...
+
+    @overload
+    def function(
+        self,
+        name: str | None = None,
+        *,
+        runner: RunnerName | None = None,
+        **options: Unpack[KindOptions],
+    ) -> FunctionDecorator: ...
+
+    def function(
+        self, name: Any = None, *, runner: RunnerName | None = None, **options: Any
+    ) -> Any:
+        """Make a function a kind of job and its handler. Its parameters are the job's args.
+
+        The kind is called `name`, or else as the function is, without its module. The options are
+        those of `trioqueue.job` and of `handler`. Raises `ConfigurationError` for a wrong one, and
+        for a parameter that cannot be stored.
+        """
+        if callable(name):
+            return self.function(runner=runner, **options)(name)
+        check_known(options, KindOptions.__annotations__, "option", ConfigurationError)
+
+        def register(function: Callable[..., Any], /) -> Function[..., Any, Any]:
+            check_function(function)
+            parameters = Parameters(function)
+            cls = job(function.__name__ if name is None else name, **options)(parameters.cls)
+            self.handler(cls, runner=runner)(functools.wraps(function)(parameters.caller()))
+            return Function(self, kind_of(cls, ConfigurationError), parameters.bind, function)
 
         return register
 
@@ -94,8 +139,7 @@ class Router:
                 raise ConfigurationError(
                     "its jobs are due at the tick: drop delay, run_at and after"
                 )
-            if isinstance(args, type):
-                raise ConfigurationError(f"pass an instance, such as {args.__name__}(...)")
+            refuse_a_kind(args, ConfigurationError)
             if not callable(args):
                 kind_of(type(args), ConfigurationError).codec.encode(args, MAX_INT)
         except (ConfigurationError, InvalidJob) as error:
@@ -137,6 +181,20 @@ class Router:
 
     def _apps(self) -> list["App"]:
         return [app for includer in self._includers for app in includer._apps()]
+
+    def _app_of(self, sort: str, name: str) -> "App":
+        """The app that a topic or a function of this router acts on, for the calling code."""
+        if not (apps := self._apps()):
+            raise UsageError(f"{sort} {name} belongs to no app yet; call app.include(router)")
+        if len(apps) == 1:
+            return apps[0]
+        for app in current_apps():
+            if app in apps:
+                return app
+        active = [app for app in apps if app._client.database.is_open or app.shutdown._is_running]
+        if len(active) > 1:
+            raise no_telling(f"{sort} {name}", len(active))
+        return (active or apps)[-1]
 
     def _with_includers(self) -> Iterator["Router"]:
         yield self

@@ -17,9 +17,8 @@ from trioqueue.app.declarations import (
 from trioqueue.app.sync import blocking
 from trioqueue.model.checks import check_int, check_name
 from trioqueue.model.codec import Codec
-from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.durations import Duration
-from trioqueue.model.errors import ConfigurationError, InvalidJob, UsageError
+from trioqueue.model.errors import ConfigurationError, InvalidJob
 from trioqueue.model.job import Job
 from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import KeySource, Kind, check_retry, fields_of, key_function
@@ -84,17 +83,7 @@ class Topic(Generic[T]):
 
         Failing that, the only one that is connected, or, if none is, the last to include it.
         """
-        if not (apps := self._router._apps()):
-            raise UsageError(f"topic {self.name} belongs to no app yet; call app.include(router)")
-        if len(apps) == 1:
-            return apps[0]
-        for app in current_apps():
-            if app in apps:
-                return app
-        active = [app for app in apps if app._client.database.is_open or app.shutdown._is_running]
-        if len(active) > 1:
-            raise no_telling(f"topic {self.name}", len(active))
-        return (active or apps)[-1]
+        return self._router._app_of("topic", self.name)
 
     def subscribe(
         self,

@@ -9,6 +9,7 @@ from trioqueue.model.job import Job
 from trioqueue.model.kinds import Kind
 from trioqueue.model.retry import RetryPolicy
 from trioqueue.model.settings import Settings
+from trioqueue.plugins.around import surround
 from trioqueue.plugins.stack import Stack
 from trioqueue.plugins.work import WorkChain
 
@@ -20,6 +21,7 @@ class Handler:
     """The function that works a kind, and the app's defaults filled in round it."""
 
     kind: Kind
+    # Inside the plugins' `around_handler`, which a runner thus takes along.
     function: Callable[[Job[Any]], Any]
     # The name of the `Runner` that calls it.
     runner: str
@@ -40,12 +42,14 @@ class Registry:
         self.handlers: dict[str, Handler] = {}
         self._retry = retry
 
-    def resolve(self, kind: Kind, function: Callable[[Job[Any]], Any], runner: str) -> Handler:
+    def resolve(
+        self, kind: Kind, function: Callable[[Job[Any]], Any], runner: str, *, is_async: bool
+    ) -> Handler:
         """Raises for the mistakes of the kind's plugins."""
         plugins = self.plugins_for(kind)
         return Handler(
             kind=kind,
-            function=function,
+            function=surround(function, plugins["around_handler"], is_async=is_async),
             runner=runner,
             timeout=kind.timeout or self.settings.job_timeout,
             retry=kind.retry or self._retry,

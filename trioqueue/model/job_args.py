@@ -4,9 +4,21 @@ They cannot see the mark that `@trioqueue.job` leaves, so they accept an instanc
 could have it. Whether it does is checked at the insert.
 """
 
-from typing import Any, ClassVar, Protocol, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, SupportsIndex, TypeVar
 
 import msgspec
+
+# The type of a job's result, where that is known. `typing` has defaults only from Python 3.13.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Result = typing_extensions.TypeVar("Result", covariant=True, default=Any)
+else:
+    Result = TypeVar("Result", covariant=True)
+
+
+class Call(Generic[Result]):
+    """What `function.args(...)` gives: the arguments of one call, as attributes."""
 
 
 class _Instance(Protocol):
@@ -33,5 +45,13 @@ class _PydanticModel(_Instance, Protocol):
     def model_dump(self) -> object: ...
 
 
-#: An instance of an attrs class, a dataclass, a pydantic model, a Struct or an `untyped` class.
-JobArgs = _AttrsInstance | _DataclassInstance | _PydanticModel | msgspec.Struct | dict[str, Any]
+#: An instance of an attrs class, a dataclass, a pydantic model, a Struct or an `untyped` class,
+#: or what `function.args(...)` gives.
+JobArgs = (
+    Call[Result]
+    | _AttrsInstance
+    | _DataclassInstance
+    | _PydanticModel
+    | msgspec.Struct
+    | dict[str, Any]
+)

@@ -10,12 +10,13 @@ import attrs
 from trioqueue.model.checks import check_known
 from trioqueue.model.codec import Codec
 from trioqueue.model.errors import ConfigurationError, InvalidJob
+from trioqueue.model.job_args import Call
 from trioqueue.model.options import Key
 from trioqueue.model.retry import RetryPolicy
 from trioqueue.model.shapes import Shape, shape_of
 from trioqueue.model.values import field_names
 
-# Where a marked class keeps its `Kind`.
+# Where a marked class, or an `@app.function`, keeps its `Kind`.
 KIND_ATTRIBUTE = "__trioqueue_kind__"
 
 KeySource = str | Callable[[Any], Key | None]
@@ -87,9 +88,19 @@ def key_function(key: KeySource | None, fields: list[str]) -> Callable[[Any], Ke
 
 
 def kind_of(cls: object, error: type[Exception]) -> Kind:
+    """Of a marked class, or of an `@app.function`."""
     # Not inherited: a subclass's own fields would be lost on the way.
-    kind: Kind | None = vars(cls).get(KIND_ATTRIBUTE) if isinstance(cls, type) else None
+    kind: Kind | None = getattr(cls, "__dict__", {}).get(KIND_ATTRIBUTE)
     if kind is None:
         name = getattr(cls, "__name__", cls)
         raise error(f'{name} is not a kind of job; mark its class with @trioqueue.job("name")')
     return kind
+
+
+def refuse_a_kind(args: object, error: type[Exception]) -> None:
+    """Raises if `args` is a class or an `@app.function`, where the args of one job belong."""
+    name = getattr(args, "__name__", None)
+    if isinstance(args, type) and not issubclass(args, Call):
+        raise error(f"pass an instance, such as {name}(...), not the class")
+    if KIND_ATTRIBUTE in getattr(args, "__dict__", ()):
+        raise error(f"pass the function's arguments too, as in {name}.args(...)")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from enum import Enum
 from itertools import chain, repeat
-from typing import Any, TypedDict, Unpack
+from typing import Any, Generic, TypedDict, Unpack
 from uuid import UUID
 
 import msgspec
@@ -21,7 +21,7 @@ from trioqueue.model.checks import (
 from trioqueue.model.codec import encode_all_untyped, encode_untyped
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob
-from trioqueue.model.job_args import JobArgs
+from trioqueue.model.job_args import JobArgs, Result
 from trioqueue.model.values import plain_scalar
 
 MAX_TAGS = 100
@@ -57,7 +57,7 @@ class Insert:
 
 
 # Not attrs: a bulk insert makes one for each job, and these take a quarter of the time.
-class Inserted(msgspec.Struct, gc=False):
+class Inserted(msgspec.Struct, Generic[Result], gc=False):
     """The answer to an insert. If a plugin skipped it, `id` is 0, which no job has."""
 
     id: int

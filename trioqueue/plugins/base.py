@@ -1,7 +1,12 @@
 """The plugin interface."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    nullcontext,
+)
 from datetime import datetime
 from enum import Enum, auto
 from typing import Any, Final, Protocol, TypedDict, Unpack
@@ -104,6 +109,13 @@ class Plugin:
         clears it.
         """
 
+    def around_handler(self, job: Job[Any], /) -> AbstractContextManager[object]:
+        """A plain context manager round the handler alone, in its own thread, loop or process.
+
+        It is the place for an ORM, a locale, and whatever else is tied to a thread.
+        """
+        return nullcontext()
+
     def job_finalize(self, job: Job[Any], state: State, /) -> HookResult:
         """After a final state is stored. Its errors are logged."""
 
@@ -138,6 +150,7 @@ class PluginFunctions(TypedDict, total=False):
     work: Callable[[Job[Any]], MiddlewareContext]
     work_begin: Callable[[Job[Any]], HookResult]
     work_end: Callable[[Job[Any], BaseException | None], Awaitable[WorkEndResult] | WorkEndResult]
+    around_handler: Callable[[Job[Any]], AbstractContextManager[object]]
     job_finalize: Callable[[Job[Any], State], HookResult]
     periodic_jobs_start: Callable[[Sequence[PeriodicJob]], HookResult]
     on_event: Callable[[Event], None]

@@ -106,6 +106,10 @@ def check_misuse(middleware: Method, error: BaseException, manager: object) -> N
             f"{middleware.name} returned no async context manager; make it an async def that "
             "yields once, under @contextlib.asynccontextmanager"
         ) from None
+    check_yields_once(middleware, error)
+
+
+def check_yields_once(middleware: Method, error: BaseException) -> None:
     complaint = str(error) if type(error) is RuntimeError else ""
     if complaint == "generator didn't yield":
         raise PluginError(

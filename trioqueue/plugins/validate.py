@@ -12,7 +12,7 @@ from trioqueue.model.errors import PluginError
 from trioqueue.plugins.base import FunctionPlugin, Plugin, PluginFunctions
 
 POINTS = tuple(PluginFunctions.__annotations__)
-MIDDLEWARE = frozenset({"insert_many", "work", "lifespan"})
+MIDDLEWARE = frozenset({"insert_many", "work", "around_handler", "lifespan"})
 _PLAIN = frozenset({"on_event", "on_metric"})
 
 # Likely guesses that are too far from the right name for the typo check to find.
@@ -134,6 +134,14 @@ def _check_form(method: Method) -> None:
             raise PluginError(f"{name} is a hook and must not yield; to wrap, use middleware")
         if is_async and method.point in _PLAIN:
             raise PluginError(f"{name} runs on the hot path and must be a plain def, not async def")
+    elif method.point == "around_handler":
+        if inspect.isgeneratorfunction(function):
+            raise PluginError(f"{name} must have @contextlib.contextmanager above it")
+        if is_async or inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
+            raise PluginError(
+                f"{name} runs in threads too, so it cannot be async: make it a plain def that "
+                "yields once, under @contextlib.contextmanager"
+            )
     elif inspect.isasyncgenfunction(function):
         raise PluginError(f"{name} is middleware: add @contextlib.asynccontextmanager above it")
     elif is_async or inspect.iscoroutinefunction(inner) or inspect.isgeneratorfunction(inner):

@@ -18,6 +18,7 @@ from trioqueue.model.attempt import Attempt
 from trioqueue.model.errors import UsageError
 from trioqueue.model.job import Job, JobContext
 from trioqueue.model.outcomes import AttemptOutcome, Cause
+from trioqueue.model.running import running_job
 from trioqueue.model.service import InFlight, clean_context, job_clock
 from trioqueue.model.states import State
 from trioqueue.plugins.work import holds_cancellation
@@ -246,12 +247,14 @@ class Executor:
                 self._timer.set()
             if self._observer.wants_events:
                 self._observer.emit(job, attempt, State.RUNNING)
+            token = running_job.set(job)
             if (handler := route.handler).chain is not None:
                 await handler.chain.run(job, slot)
             else:
                 _ = job.args  # args that do not fit must not reach the handler
                 if (result := await route.runner.call(handler.function, job, attempt)) is not None:
                     slot.keep_result(result)
+            running_job.reset(token)
             self._finish(buffer, slot, slot.end())
             # An idle slot must not keep its last job's args and result.
             attempt = job = result = _ = None  # type: ignore[assignment]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from trioqueue.engine.registry import Registry
 from trioqueue.model.errors import InvalidJob
-from trioqueue.model.kinds import KIND_ATTRIBUTE, Kind, kind_of
+from trioqueue.model.kinds import KIND_ATTRIBUTE, Kind, kind_of, refuse_a_kind
 from trioqueue.model.options import Insert, Options, check_key, check_options, merge_each
 from trioqueue.plugins.stack import Stack
 from trioqueue.store.inserts import InsertGroup, add_each, add_jobs
@@ -181,8 +181,7 @@ def _by_class_of_args(inserts: list[Insert]) -> Iterable[_Neighbours]:
 
 
 def _kind_of(args: object) -> Kind:
-    if isinstance(args, type):
-        raise InvalidJob(f"pass an instance, such as {args.__name__}(...), not the class")
+    refuse_a_kind(args, InvalidJob)
     if isinstance(args, tuple):
         raise InvalidJob("give a job its own options with trioqueue.Insert(args, ...)")
     return kind_of(type(args), InvalidJob)
