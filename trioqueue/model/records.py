@@ -54,6 +54,8 @@ class JobRecord:
     message_id: int | None = None
     #: Why a completed job has no result. Reading its `result` raises `InvalidJob` with this.
     result_error: str | None = None
+    #: The `WorkerInfo.id` of the worker that is running it, or that ended it.
+    worker_id: int | None = None
 
 
 class RecordWithoutResult(JobRecord):

@@ -39,6 +39,7 @@ class _Row(msgspec.Struct):
     finished_at: datetime | None
     message_id: int | None
     result_error: str | None
+    worker_id: int | None
 
 
 class Cancelled(msgspec.Struct):

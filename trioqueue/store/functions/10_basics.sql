@@ -20,12 +20,13 @@ create view {schema}.any_job as
     select id, kind, queue, {schema}.shown_state(state, run_at) as state,
            {args} as args, null::text as result, attempt, max_attempts, crashes, interruptions,
            priority, key, tags, metadata, errors, created_at, run_at, started_at,
-           null::timestamptz as finished_at, message_id, args_hints, null::text as result_error
+           null::timestamptz as finished_at, message_id, args_hints, null::text as result_error,
+           worker_id
     from {schema}.job
     union all
     select id, kind, queue, state, {args}, result, attempt, max_attempts, crashes, interruptions,
            priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at,
-           message_id, args_hints, result_error
+           message_id, args_hints, result_error, worker_id
     from {schema}.finished_job;
 
 create view {schema}.live_worker as
