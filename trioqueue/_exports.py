@@ -17,6 +17,7 @@ from trioqueue.model.errors import (
     CancelJob,
     ConfigurationError,
     DatabaseUnavailable,
+    Discard,
     DuplicateJob,
     InvalidJob,
     JobChanged,
@@ -44,7 +45,8 @@ from trioqueue.model.operations import Activity, Finding, WorkerInfo
 from trioqueue.model.options import Insert, Inserted, InsertOptions, Key
 from trioqueue.model.queues import Queue, QueueStats, Rate
 from trioqueue.model.records import AttemptError, JobRecord
-from trioqueue.model.retry import RetryPolicy
+from trioqueue.model.results import JobFailed
+from trioqueue.model.retry import RetryOn, RetryPolicy, backoff
 from trioqueue.model.running import current_job
 from trioqueue.model.schedules import PeriodicJob, ScheduleInfo, Ticks
 from trioqueue.model.settings import RunnerName, SettingArguments, Settings
@@ -79,6 +81,7 @@ __all__ = [
     "ConfigurationError",
     "Connection",
     "DatabaseUnavailable",
+    "Discard",
     "DuplicateJob",
     "Duration",
     "Event",
@@ -99,6 +102,7 @@ __all__ = [
     "Job",
     "JobArgs",
     "JobChanged",
+    "JobFailed",
     "JobFilters",
     "JobNotFound",
     "JobNotOwned",
@@ -126,6 +130,7 @@ __all__ = [
     "Rate",
     "Resource",
     "ResourceContext",
+    "RetryOn",
     "RetryPolicy",
     "Router",
     "RunnerName",
@@ -164,6 +169,7 @@ __all__ = [
     "WorkEndResult",
     "WorkerInfo",
     "Workers",
+    "backoff",
     "current_job",
     "job",
     "plugin",

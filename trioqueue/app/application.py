@@ -28,6 +28,7 @@ from trioqueue.engine.client import Client
 from trioqueue.engine.record.observers import EventStream
 from trioqueue.engine.registry import Handler, Registry
 from trioqueue.engine.worker import Worker
+from trioqueue.model import celery
 from trioqueue.model.checks import check_int
 from trioqueue.model.current import using_app
 from trioqueue.model.durations import Duration, to_seconds
@@ -118,6 +119,11 @@ class App(Router):
             yield self
         finally:
             self._replace_client(self._new_client(before))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            return celery.missing(self, name, celery.OF_AN_APP, "app")
 
     # Connecting and running.
 

@@ -23,6 +23,11 @@ logger = logging.getLogger("trioqueue")
 R = TypeVar("R")
 Args_co = TypeVar("Args_co", covariant=True)
 
+TASK_OR_JOB = (
+    "it starts a background loop in every process. For a job, which Celery calls a task, write "
+    "@app.function"
+)
+
 
 @attrs.frozen(eq=False)
 class HandlerSpec:
@@ -97,6 +102,16 @@ def tolerating_a_blocking_wrapper(function: Callable[[Any], Any]) -> Callable[[A
         return answer
 
     return functools.wraps(function)(call)
+
+
+def check_task(function: Any) -> None:
+    refusal = f"@app.task needs an async def with no arguments, unlike {name_of(function)}"
+    if not callable(function) or not is_async(function):
+        raise ConfigurationError(f"{refusal}; {TASK_OR_JOB}")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind()
+    except TypeError:
+        raise ConfigurationError(f"{refusal}; {TASK_OR_JOB}") from None
 
 
 def refuse_a_generator(function: Callable[..., Any]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from trioqueue.app.declarations import refuse_a_generator
+from trioqueue.model import celery
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.job_args import Call
 from trioqueue.model.kinds import KIND_ATTRIBUTE, Kind
@@ -19,6 +20,8 @@ P = ParamSpec("P")
 # What a call returns, and the job's result. They differ for an `async def`.
 R = TypeVar("R")
 T = TypeVar("T")
+
+_OPTIONS = {"conn", *InsertOptions.__annotations__, *celery.OPTIONS}
 
 
 class Insertable(Generic[P, T]):
@@ -62,6 +65,8 @@ class Insertable(Generic[P, T]):
         except TypeError as error:
             name = self._kind.cls.__name__
             problem = str(error).rpartition("__init__() ")[2]
+            if any(f"'{option}'" in problem for option in kwargs.keys() & _OPTIONS):
+                problem += f"; for the job's options, write {name}.options(...).insert(...)"
             raise TypeError(f"{name}.insert takes the arguments of {name}: {problem}") from None
 
 
@@ -97,6 +102,11 @@ class Function(Insertable[P, T], Generic[P, R, T]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            return celery.missing(self, name, celery.OF_A_TASK, vars(self).get("__name__", ""))
 
     def __repr__(self) -> str:
         return f"<Function {self.name}>"

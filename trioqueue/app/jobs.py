@@ -4,7 +4,7 @@ import builtins
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from time import monotonic
-from typing import Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 import attrs
 
@@ -22,11 +22,15 @@ from trioqueue.model.filters import (
     parse_states,
 )
 from trioqueue.model.omitted import OMITTED
+from trioqueue.model.options import Inserted
 from trioqueue.model.records import JobRecord
+from trioqueue.model.results import read_result
 from trioqueue.model.states import FINAL_STATES, State
 from trioqueue.model.steps import StepRecord
 from trioqueue.store import jobs, steps
 from trioqueue.store.connection.access import Access
+
+T = TypeVar("T")
 
 _LONGEST_PAGE = 10_000
 _JOBS_PER_CHANGE = 2_000
@@ -84,6 +88,34 @@ class Jobs(Api):
         if record is None:
             raise _not_found(id)
         return record
+
+    @overload
+    async def result(
+        self, job: Inserted[T], type: None = None, timeout: Duration | None = None
+    ) -> T: ...
+
+    @overload
+    async def result(
+        self, job: int | Inserted, type: builtins.type[T], timeout: Duration | None = None
+    ) -> T: ...
+
+    @overload
+    async def result(
+        self, job: int | Inserted, type: object = None, timeout: Duration | None = None
+    ) -> Any: ...
+
+    async def result(
+        self, job: int | Inserted, type: object = None, timeout: Duration | None = None
+    ) -> Any:
+        """Wait as `wait` does, and give the job's result as `type`.
+
+        That defaults to the handler's return annotation; if this app has neither, the result is
+        plain JSON. Raises `JobFailed` if the job was discarded or cancelled, and `InvalidJob` if
+        its result could not be stored, or does not fit the type.
+        """
+        record = await self.wait(job.id if isinstance(job, Inserted) else job, timeout)
+        handler = self._client.registry.handlers.get(record.kind)
+        return read_result(record, type, handler.function if handler else None)
 
     async def cancel(
         self, id: int, *, state: States | None = None, conn: object = OMITTED

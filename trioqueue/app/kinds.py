@@ -17,7 +17,7 @@ from trioqueue.model.kinds import (
 )
 from trioqueue.model.omitted import OMITTED, Omitted
 from trioqueue.model.options import check_options
-from trioqueue.model.retry import RetryPolicy
+from trioqueue.model.retry import RetryOn, RetryPolicy, check_retry_on
 from trioqueue.model.settings import check_timeout
 from trioqueue.model.unique import Unique, unique_key_function
 from trioqueue.plugins.base import Plugin
@@ -35,6 +35,7 @@ class KindOptions(TypedDict, total=False):
     max_attempts: int | None
     timeout: Duration | None
     retry: RetryPolicy | None
+    retry_on: RetryOn | None
     unique: Unique | None
     key: KeySource | None
     tags: Iterable[str]
@@ -51,6 +52,7 @@ def job(
     max_attempts: int | None = None,
     timeout: Duration | Omitted | None = OMITTED,
     retry: RetryPolicy | None = None,
+    retry_on: RetryOn | None = None,
     unique: Unique | None = None,
     key: KeySource | None = None,
     tags: Iterable[str] = (),
@@ -62,6 +64,7 @@ def job(
 
     `max_attempts`, `timeout` and `retry` default to the app's: 25, 60 s and attempt⁴ s.
     `timeout=None` lets a handler run for ever. `aliases` are earlier names of the kind.
+    With `retry_on`, any other exception that the handler raises discards the job at once.
 
     A job with a field that the class has never had waits for newer code. `ignored_fields` names
     fields to drop instead, such as `["note", "lines[].colour"]`, or `["*"]` for all.
@@ -74,6 +77,7 @@ def job(
             raise ConfigurationError(f"{option} must be a list of names, such as [{value!r}]")
     ignored = [check_text(name, "an ignored field", ConfigurationError) for name in ignored_fields]
     names = tuple(check_name(alias, "each of aliases", ConfigurationError) for alias in aliases)
+    retried = check_retry_on(retry_on)
     given = {"queue": queue, "priority": priority, "max_attempts": max_attempts, "tags": tags}
     options = _DEFAULT_OPTIONS | check_options(given, ConfigurationError)
     if not isinstance(unique, Unique | None):
@@ -94,6 +98,7 @@ def job(
             options=options,
             timeout=None if timeout is OMITTED else check_timeout(timeout, "timeout"),
             retry=check_retry(retry),
+            retry_on=retried,
             key=key_function(key, fields),
             plugins=tuple(plugins),
             aliases=names,

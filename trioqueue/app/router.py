@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from trioqueue.app.declarations import (
+    TASK_OR_JOB,
     Declaration,
     HandlerDecorator,
     HandlerSpec,
     TopicName,
     check_handler,
+    check_task,
     identities,
     is_async,
     tolerating_a_blocking_wrapper,
@@ -21,7 +23,7 @@ from trioqueue.app.functions import Function, FunctionDecorator, check_function
 from trioqueue.app.kinds import KindOptions, job
 from trioqueue.app.topics import Topic
 from trioqueue.model.calls import Parameters
-from trioqueue.model.checks import MAX_INT, check_known, check_name
+from trioqueue.model.checks import MAX_INT, check_keywords, check_name
 from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.durations import Duration
 from trioqueue.model.errors import ConfigurationError, InvalidJob, UsageError
@@ -31,7 +33,6 @@ from trioqueue.model.kinds import KeySource, kind_of, refuse_a_kind
 from trioqueue.model.options import InsertOptions, check_options
 from trioqueue.model.schedules import PeriodicJob, parse_schedule, parse_zone
 from trioqueue.model.settings import RunnerName
-from trioqueue.runtime.parts import name_of
 from trioqueue.runtime.resources import Resource, ResourceContext
 from trioqueue.runtime.tasks import BackgroundTask
 
@@ -61,6 +62,8 @@ class Router:
 
         An `async def` runs on trio, or on asyncio with `runner="asyncio"`; a `def`, in a thread.
         """
+        if isinstance(kind, Function):
+            raise ConfigurationError(f"{kind.__name__} is an @app.function, and so its own handler")
         if not isinstance(kind, type):
             raise ConfigurationError("name the class of the job's args: @app.handler(SendEmail)")
         marked = kind_of(kind, ConfigurationError)
@@ -101,7 +104,7 @@ class Router:
         """
         if callable(name):
             return self.function(runner=runner, **options)(name)
-        check_known(options, KindOptions.__annotations__, "option", ConfigurationError)
+        check_keywords(options, KindOptions.__annotations__, "option", ConfigurationError)
 
         def register(function: Callable[..., Any], /) -> Function[..., Any, Any]:
             check_function(function)
@@ -153,12 +156,16 @@ class Router:
     @overload
     def task(self, /, *, daemon: bool = False) -> Callable[[Task], Task]: ...
 
-    def task(self, function: Any = None, /, *, daemon: bool = False) -> Any:
-        """Register a background loop. Shutdown waits for it, or with `daemon` cancels it."""
+    def task(self, function: Any = None, /, *, daemon: bool = False, **options: Any) -> Any:
+        """Register a background loop. Shutdown waits for it, or with `daemon` cancels it.
+
+        For what Celery calls a task, use `function`.
+        """
+        if options:
+            raise ConfigurationError(f"@app.task takes no {next(iter(options))}=; {TASK_OR_JOB}")
         if function is None:
             return lambda function: self.task(function, daemon=daemon)
-        if not callable(function) or not is_async(function):
-            raise ConfigurationError(f"the task {name_of(function)} must be an async def")
+        check_task(function)
         self._declare([BackgroundTask(function, daemon)])
         return function
 

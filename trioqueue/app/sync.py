@@ -1,13 +1,16 @@
 """`app.sync`: the same methods, blocking. They connect on first use, in any thread or fork."""
 
 import asyncio
+import builtins
 import functools
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from trioqueue.app.api import Api
 from trioqueue.bridge.loops import is_on_a_loop, run_without_loop
+from trioqueue.model.durations import Duration
 from trioqueue.model.errors import UsageError
+from trioqueue.model.options import Inserted
 
 if TYPE_CHECKING:
     from trioqueue.app import App
@@ -74,6 +77,27 @@ class SyncJobs:
         self.steps = blocking(this, jobs.steps)
         self.dependencies = blocking(this, jobs.dependencies)
         self.dependants = blocking(this, jobs.dependants)
+        self._result: Callable[..., Any] = blocking(this, jobs.result)
+
+    # Spelt out, since `blocking` would keep only the first overload.
+    @overload
+    def result(self, job: Inserted[T], type: None = None, timeout: Duration | None = None) -> T: ...
+
+    @overload
+    def result(
+        self, job: int | Inserted, type: builtins.type[T], timeout: Duration | None = None
+    ) -> T: ...
+
+    @overload
+    def result(
+        self, job: int | Inserted, type: object = None, timeout: Duration | None = None
+    ) -> Any: ...
+
+    def result(
+        self, job: int | Inserted, type: object = None, timeout: Duration | None = None
+    ) -> Any:
+        """`app.jobs.result`, blocking."""
+        return self._result(job, type, timeout)
 
 
 class SyncQueues:

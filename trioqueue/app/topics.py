@@ -36,7 +36,7 @@ from trioqueue.model.omitted import OMITTED
 from trioqueue.model.options import Insert
 from trioqueue.model.queues import Queue, Rate
 from trioqueue.model.records import JobRecord
-from trioqueue.model.retry import RetryPolicy
+from trioqueue.model.retry import RetryOn, RetryPolicy, check_retry_on
 from trioqueue.model.settings import RunnerName, check_timeout
 from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.stack import as_list
@@ -97,6 +97,7 @@ class Topic(Generic[T]):
         ordered: bool | None = None,
         timeout: Duration | None = 30,
         retry: RetryPolicy | None = None,
+        retry_on: RetryOn | None = None,
         max_attempts: int = 100,
         runner: RunnerName | None = None,
         plugins: Iterable[Plugin] = (),
@@ -116,6 +117,7 @@ class Topic(Generic[T]):
             options={"queue": queue_name, "priority": 0, "max_attempts": attempts},
             timeout=check_timeout(timeout, "timeout"),
             retry=check_retry(retry) or delivery_retry,
+            retry_on=check_retry_on(retry_on),
             plugins=as_list(plugins, "plugins"),
         )
 

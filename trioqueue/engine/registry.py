@@ -28,7 +28,7 @@ class Handler:
     timeout: float
     retry: RetryPolicy | None
     plugins: Stack
-    # None if no plugin takes part in its attempts.
+    # None if no plugin takes part in its attempts, and it has no `retry_on`.
     chain: WorkChain | None
 
 
@@ -47,6 +47,8 @@ class Registry:
     ) -> Handler:
         """Raises for the mistakes of the kind's plugins."""
         plugins = self.plugins_for(kind)
+        # Only a chain tells the handler's own errors from all others, which `retry_on` needs.
+        needs_chain = plugins.uses(*_WORK_POINTS) or kind.retry_on is not None
         return Handler(
             kind=kind,
             function=surround(function, plugins["around_handler"], is_async=is_async),
@@ -54,7 +56,7 @@ class Registry:
             timeout=kind.timeout or self.settings.job_timeout,
             retry=kind.retry or self._retry,
             plugins=plugins,
-            chain=WorkChain(plugins) if plugins.uses(*_WORK_POINTS) else None,
+            chain=WorkChain(plugins) if needs_chain else None,
         )
 
     def add(self, handler: Handler) -> None:

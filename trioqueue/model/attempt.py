@@ -65,6 +65,8 @@ class Attempt(msgspec.Struct, eq=False, gc=False):
     is_settled: bool = False
     # Another attempt could only repeat its effects and fail again, so a failure discards the job.
     is_hopeless: bool = False
+    # Its handler raised what its kind's `retry_on` leaves out, which discards the job too.
+    raised_unlisted: bool = False
     # Why its args are for newer code than this process's, if they are.
     unfit_reason: str | None = None
     # Set by a runner that cannot cancel a handler, but only tell it to stop.

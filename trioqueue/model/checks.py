@@ -5,6 +5,7 @@ import re
 import reprlib
 from collections.abc import Collection, Iterable
 
+from trioqueue.model import celery
 from trioqueue.model.errors import InvalidJob
 
 MAX_INT = 2**31 - 1
@@ -80,3 +81,14 @@ def check_known(
     for name in names:
         if name not in known:
             raise error(f"unknown {what} {name!r}: {suggest(name, known)}")
+
+
+def check_keywords(
+    names: Iterable[str], known: Collection[str], what: str, error: type[Exception]
+) -> None:
+    """`check_known` for options and settings, where a name may be Celery's."""
+    for name in names:
+        if name not in known:
+            if name in celery.OPTIONS:
+                raise error(f"{name}= is Celery's; {celery.OPTIONS[name]}")
+            check_known([name], known, what, error)

@@ -85,6 +85,14 @@ class CancelJob(Exception):
         super().__init__(reason)
 
 
+class Discard(Exception):
+    """Raise in a handler to fail the job for good: it is `discarded`, with attempts to spare."""
+
+    def __init__(self, reason: str = "discarded by its handler") -> None:
+        self.reason = reason
+        super().__init__(reason)
+
+
 class Skip(Exception):
     """Raise in middleware, before its `yield`, to skip the operation that it wraps."""
 

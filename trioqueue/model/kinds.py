@@ -33,6 +33,8 @@ class Kind:
     options: dict[str, Any]
     timeout: float | None = None
     retry: RetryPolicy | None = None
+    # None retries every error.
+    retry_on: tuple[type[BaseException], ...] | None = None
     key: Callable[[Any], Key | None] | None = None
     # Checked when an app takes the kind on.
     plugins: tuple[Any, ...] = ()

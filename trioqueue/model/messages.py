@@ -1,6 +1,5 @@
 """Pub/Sub's values. A delivery is a job, whose kind and queue are both `subscription@topic`."""
 
-import random
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
@@ -13,10 +12,9 @@ from trioqueue.model.durations import Duration
 from trioqueue.model.errors import InvalidJob
 from trioqueue.model.job import Job
 from trioqueue.model.options import Inserted, Key
+from trioqueue.model.retry import backoff
 
 Data = TypeVar("Data")
-
-_jitter = random.Random()
 
 
 class PublishOptions(TypedDict, total=False):
@@ -123,9 +121,7 @@ def delivery_queue(topic: object, subscription: object, error: type[Exception] =
     return f"{name}@{check_name(topic, 'the name of a topic', error)}"
 
 
-def delivery_retry(job: Job[Any]) -> float:
-    """From 10 s, doubling to 10 minutes."""
-    return min(10.0 * 2.0 ** min(job.attempt - 1, 10) * _jitter.uniform(0.9, 1.1), 600.0)
+delivery_retry = backoff(10, longest=600)
 
 
 def as_insert_options(

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from enum import Enum
 from itertools import chain, repeat
-from typing import Any, Generic, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack
 from uuid import UUID
 
 import msgspec
 
+from trioqueue.model import celery
 from trioqueue.model.checks import (
     MAX_INT,
     check_id,
     check_int,
-    check_known,
+    check_keywords,
     check_name,
     check_text,
     is_storable,
@@ -63,6 +64,11 @@ class Inserted(msgspec.Struct, Generic[Result], gc=False):
     id: int
     duplicate: bool = False
     skipped: bool = False
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            return celery.missing(self, name, celery.OF_A_RESULT, "inserted")
 
 
 class Options(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -152,7 +158,7 @@ def check_options(
     options: Mapping[str, object], error: type[Exception] = InvalidJob
 ) -> dict[str, Any]:
     """The fields of `Options` that `options` replaces."""
-    check_known(options, _CHECKS, "option", error)
+    check_keywords(options, _CHECKS, "option", error)
     checked = {
         name: _CHECKS[name](value, name, error)
         for name, value in options.items()

@@ -10,7 +10,7 @@ import msgspec
 from trioqueue.model.attempt import Attempt
 from trioqueue.model.codec import encode_untyped
 from trioqueue.model.durations import to_seconds
-from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, sole_leaf
+from trioqueue.model.errors import CancelJob, Discard, InvalidJob, Snooze, sole_leaf
 from trioqueue.model.job import Job
 from trioqueue.model.retry import RetryPolicy, default_retry
 from trioqueue.model.states import State
@@ -75,12 +75,18 @@ class AttemptOutcome(msgspec.Struct, eq=False):
             free_frames(error)  # it is never reported, so nothing else would
         elif isinstance(error, CancelJob):
             self.cause, self.state = Cause.CANCELLED, State.CANCELLED
-        elif attempt.number >= attempt.max_attempts or attempt.is_hopeless:
+        elif is_last_failure(attempt, error):
             self.cause, self.state = Cause.FAILED, State.DISCARDED
         else:
             self.cause, self.state = Cause.FAILED, State.RETRYABLE
             self.delay = _retry_delay(self.job, retry)
         return self
+
+
+def is_last_failure(attempt: Attempt, error: BaseException) -> bool:
+    """Whether failing with `error` discards the job."""
+    is_final = attempt.is_hopeless or attempt.raised_unlisted or isinstance(error, Discard)
+    return is_final or attempt.number >= attempt.max_attempts
 
 
 def encode_result(result: object, attempt: Attempt, max_bytes: int) -> Result:
@@ -100,9 +106,9 @@ def without_result(attempt: Attempt, reason: str) -> NoResult:
 
 
 def plain_signal(error: BaseException) -> BaseException:
-    """`Snooze` or `CancelJob` out of the exception group that a nursery put round it."""
+    """`Snooze`, `CancelJob` or `Discard` out of the exception group that a nursery put round it."""
     leaf = sole_leaf(error)
-    return leaf if isinstance(leaf, Snooze | CancelJob) else error
+    return leaf if isinstance(leaf, Snooze | CancelJob | Discard) else error
 
 
 def _retry_delay(job: Job[Any], retry: RetryPolicy | None) -> float:
@@ -122,19 +128,43 @@ def log_failure(outcome: AttemptOutcome) -> None:
     attempt, error = outcome.attempt, outcome.error
     if outcome.cause is Cause.FAILED:
         discarded = outcome.state is State.DISCARDED
+        fate = "it is discarded" if discarded else f"it runs again in {outcome.delay:.1f} s"
         log_error(
             error,
-            "job %d (%s) failed on attempt %d of %d; %s",
+            "job %d (%s) failed on attempt %d of %d %s; %s",
             attempt.id,
             attempt.kind,
             attempt.number,
             attempt.max_attempts,
-            "it is discarded" if discarded else f"it runs again in {outcome.delay:.1f} s",
+            _place_of(attempt),
+            f"{fate}, since retry_on does not list that error" if attempt.raised_unlisted else fate,
             level=logging.ERROR if discarded else logging.WARNING,
         )
     elif isinstance(error, CancelJob) and _has_cause(error):
-        message = "job %d (%s) was cancelled because of an error"
-        log_error(error, message, attempt.id, attempt.kind, level=logging.WARNING)
+        message = "job %d (%s) was cancelled because of an error %s"
+        place = _place_of(attempt)
+        log_error(error, message, attempt.id, attempt.kind, place, level=logging.WARNING)
+
+
+def log_ending(outcome: AttemptOutcome, state: State) -> None:
+    """At DEBUG, an attempt that did not fail. `state` is what the database stored."""
+    attempt = outcome.attempt
+    if outcome.cause is not Cause.RELEASED and state not in (State.RETRYABLE, State.DISCARDED):
+        logger.debug(
+            "job %d (%s) %s on attempt %d %s, after %.3f s",
+            attempt.id,
+            attempt.kind,
+            state if state.is_final else f"was {outcome.cause}",
+            attempt.number,
+            _place_of(attempt),
+            outcome.duration,
+        )
+
+
+def _place_of(attempt: Attempt) -> str:
+    # By its repr, since a key may hold line breaks and a terminal's escapes.
+    key = "" if attempt.key is None else f" with key {attempt.key!r}"
+    return f"in queue {attempt.claim.queue}{key}"
 
 
 def _has_cause(error: CancelJob) -> bool:

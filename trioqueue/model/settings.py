@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 import attrs
 
-from trioqueue.model.checks import check_int, check_known, check_stored_name
+from trioqueue.model.checks import check_int, check_keywords, check_stored_name
 from trioqueue.model.durations import Duration, parse_duration, to_seconds
 from trioqueue.model.errors import ConfigurationError
 
@@ -178,7 +178,7 @@ def load_settings(
     arguments: Mapping[str, object], environ: Mapping[str, str], base: Settings | None = None
 ) -> Settings:
     """An argument of `None` and an empty variable both count as left out."""
-    check_known(arguments, attrs.fields_dict(Settings), "setting", ConfigurationError)
+    check_keywords(arguments, attrs.fields_dict(Settings), "setting", ConfigurationError)
     values: dict[str, Any] = {}
     for field in attrs.fields(Settings):
         check = field.metadata["check"]

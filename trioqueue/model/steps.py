@@ -34,10 +34,15 @@ class StoredStep:
 
 def result_codec(function: Callable[..., Any], step: str) -> Codec[Any]:
     """By the function's return annotation; without one, the result must be plain JSON."""
+    return codec_of(return_annotation(function, f"step {step!r}"))
+
+
+def return_annotation(function: Callable[..., Any], called: str) -> Any:
+    """What calling it gives, once that is awaited. `Any` if it does not say."""
     while isinstance(function, functools.partial):
         function = function.func
     if isinstance(function, type):
-        return _codec(function)
+        return function
     annotation = getattr(function, "__annotations__", {}).get("return", Any)
     try:
         if annotation is not Any:
@@ -48,11 +53,15 @@ def result_codec(function: Callable[..., Any], step: str) -> Codec[Any]:
             annotation = typing.get_type_hints(holder, names)["return"]
     except NameError as error:
         raise InvalidJob(
-            f"the return annotation of step {step!r} cannot be read: {error}; define that name at "
+            f"the return annotation of {called} cannot be read: {error}; define that name at "
             "the top level of its module"
         ) from None
     if typing.get_origin(annotation) in (Awaitable, Coroutine):
-        annotation = typing.get_args(annotation)[-1]
+        return typing.get_args(annotation)[-1]
+    return annotation
+
+
+def codec_of(annotation: Any) -> Codec[Any]:
     try:
         return _codec(annotation)
     except TypeError:  # what `Annotated` holds need not be hashable

@@ -1,5 +1,6 @@
 """Describes and logs users' exceptions, even one whose own attributes raise when it is shown."""
 
+import contextlib
 import gc
 import logging
 import os
@@ -8,6 +9,8 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType
+
+import trio
 
 from trioqueue.model.checks import make_storable
 from trioqueue.model.errors import sole_leaf
@@ -18,6 +21,7 @@ MAX_MESSAGE = 2_000
 MAX_TRACEBACK = 12_000
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
+_PLUMBING = _PACKAGE, f"{Path(trio.__file__).parent}{os.sep}", contextlib.__file__
 # Python suggests a name for these, or quotes a line, which takes more than their frames' places.
 _SPECIAL = NameError, AttributeError, ImportError, SyntaxError, BaseExceptionGroup
 _MOST_REMEMBERED = 256
@@ -71,11 +75,17 @@ def _format_frames(error: BaseException) -> str:
 def start_at_users_code(error: BaseException) -> None:
     """Drops the frames that led to it, which tell a reader nothing and are slow to format."""
     with suppress(Exception):  # its own attributes may raise
-        entry = error.__traceback__
-        while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        entry, cause = error.__traceback__, error.__cause__
+        while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_PLUMBING):
             entry = entry.tb_next
-        if entry is not None:
+        # A timeout's cause is the cancellation, which shows where the handler was waiting.
+        is_timeout = cause is not None and not isinstance(cause, Exception)
+        if entry is not None or is_timeout:
             error.with_traceback(entry)
+        if cause is not None and is_timeout:
+            start_at_users_code(cause)
+        for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            start_at_users_code(member)
 
 
 def free_frames(error: BaseException) -> None:

@@ -19,6 +19,7 @@ from trioqueue.model.attempt import Attempt
 from trioqueue.model.errors import CancelJob, UsageError, sole_leaf
 from trioqueue.model.job import Job
 from trioqueue.model.outcomes import AttemptOutcome, Cause, Result, encode_result
+from trioqueue.model.retry import is_unlisted
 
 _ASYNCIO_ON_TRIO = (
     'this handler awaited asyncio code on trio; give it, or the app, runner="asyncio"'
@@ -194,13 +195,17 @@ class Slot:
         attempt, job, route = self.attempt, self.job, self.route
         assert attempt is not None
         assert job is not None
+        _ = job.args  # args that do not fit must not reach the handler
         try:
-            _ = job.args  # args that do not fit must not reach the handler
             if (
                 result := await route.runner.call(route.handler.function, job, attempt)
             ) is not None:
                 self.keep_result(result)
         except BaseException as error:
+            # What a handler raises once it is cancelled counts as that, and is retried.
+            retry_on = route.handler.kind.retry_on
+            if retry_on is not None and trio.current_effective_deadline() != -math.inf:
+                attempt.raised_unlisted = is_unlisted(error, retry_on)
             if self.cancel_reason is None or not self._shield_cleanup():
                 raise
             raise self._without_cancellation(error)  # noqa: B904

@@ -17,7 +17,7 @@ from trioqueue.engine.record.observers import Observers
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.attempt import Attempt
 from trioqueue.model.job import Job, JobContext
-from trioqueue.model.outcomes import AttemptOutcome, Cause, log_failure
+from trioqueue.model.outcomes import AttemptOutcome, Cause, log_ending, log_failure
 from trioqueue.model.service import inside_work
 from trioqueue.model.states import State
 from trioqueue.model.tracebacks import free_frames, log_error
@@ -94,7 +94,7 @@ class OutcomeNotifier:
 
     def report_completed(self, outcomes: Sequence[AttemptOutcome]) -> None:
         """The quick way, for a batch in which every job simply completed."""
-        if self._observers.wants_outcomes:
+        if self._observers.wants_outcomes or logger.isEnabledFor(logging.DEBUG):
             self.report([Stored(outcome, State.COMPLETED) for outcome in outcomes], ())
         else:
             self._activity.count_completed([outcome.attempt.claim.queue for outcome in outcomes])
@@ -115,6 +115,9 @@ class OutcomeNotifier:
             ):
                 self._observers.emit_outcome(outcome, state)
         self._activity.count_completed(completed)
+        if logger.isEnabledFor(logging.DEBUG):
+            for each in stored:
+                log_ending(each.outcome, each.state)
         if self._observers.wants_final:
             self._finalize_soon([(s.outcome.job, s.state) for s in stored if s.state.is_final])
         if dropped := sum(outcome.cause is Cause.COMPLETED for outcome in lost):
