@@ -164,6 +164,46 @@ def test_the_blocking_orm_is_refused_on_trio_but_not_in_its_threads(run):
     assert all("plain def" in line and 'runner="asyncio"' in line for line in refusals)
 
 
+def test_the_orm_in_a_work_hook_names_around_handler_where_it_works_and_leaks_nothing(run):
+    blocking, awaited, around = run("""
+        from contextlib import contextmanager
+        from asgiref.sync import sync_to_async
+        from support.apps import kind
+
+        used = []
+
+        def query(job):
+            connection.cursor().execute("select")
+            used.append(connection.connection)
+
+        async def awaits_query(job):
+            await sync_to_async(query)(job)
+
+        @contextmanager
+        def afterwards(job):
+            yield
+            query(job)
+
+        app = DjangoApp(max_attempts=1, plugins=[trioqueue.plugin(around_handler=afterwards)])
+        hooks = {"blocking": query, "awaited": awaits_query, "around": lambda job: None}
+        kinds = [kind(name, plugins=[trioqueue.plugin(work_begin=hooks[name])]) for name in hooks]
+        for each in kinds:
+            app.handler(each)(lambda job: None)
+
+        async def main():
+            async with app.running(signals=False):
+                for each in kinds:
+                    job = await finish(app, each())
+                    print(job.state.value, *job.errors, [bool(conn.closed) for conn in used])
+
+        trio.run(main)
+    """)
+    assert blocking.startswith("discarded django.core.exceptions.SynchronousOnlyOperation")
+    assert "around_handler" in blocking
+    assert "around_handler" in awaited
+    assert around == "completed [True]"
+
+
 @pytest.mark.parametrize("real", [{}, {"NAME": "test_in_name_only"}])
 def test_the_kit_refuses_the_real_database(run, real):
     source = """

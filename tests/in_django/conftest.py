@@ -1,6 +1,8 @@
 """Django is global, so each test here writes a project, and runs its `manage.py`."""
 
+import shutil
 import textwrap
+from pathlib import Path
 
 import pytest
 from psycopg.conninfo import conninfo_to_dict
@@ -58,6 +60,15 @@ class Project:
                 path.with_name("__init__.py").touch()
             with path.open("a") as file:
                 file.write(textwrap.dedent(source) + "\n")
+
+    def copy(self, folder):
+        """Puts the modules of a folder beside this file into `shop`."""
+        shutil.copytree(Path(__file__).with_name(folder), self._folder / "shop", dirs_exist_ok=True)
+
+    def run_cases(self):
+        """Has Django's test runner run all of `shop.cases`."""
+        count = (self._folder / "shop/cases.py").read_text().count("def test_")
+        assert f"Ran {count} tests" in self.manage("test", "shop.cases").log
 
     def start(self, *words, **environment):
         environment["DJANGO_SETTINGS_MODULE"] = "settings"

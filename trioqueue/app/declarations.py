@@ -39,6 +39,8 @@ class HandlerSpec:
     runner: RunnerName | None
     # For a subscriber, the limits of its subscription.
     subscription: Queue | None = None
+    # Those that are worked for its sake, besides its kind's own.
+    other_queues: frozenset[str] = frozenset()
 
 
 class HandlerDecorator(Protocol[Args_co]):

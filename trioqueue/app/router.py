@@ -127,17 +127,19 @@ class Router:
         schedule: str | Duration,
         args: JobArgs | Callable[[datetime], JobArgs | Awaitable[JobArgs | None] | None],
         *,
-        timezone: str | ZoneInfo = "UTC",
+        timezone: str | ZoneInfo | None = None,
         **options: Unpack[InsertOptions],
     ) -> PeriodicJob:
         """Insert one job, across all processes, for each tick of a cron string or an interval.
 
-        `args` may be a function from the tick's time to args, or to `None` for no job.
+        `args` may be a function from the tick's time to args, or to `None` for no job. A cron
+        string is read in `timezone`, or else in UTC.
         """
         check_name(name, "a schedule's name", ConfigurationError)
         try:
-            zone = parse_zone(timezone)
-            periodic = PeriodicJob(name, parse_schedule(schedule, zone), zone, args, options)
+            zone = parse_zone("UTC" if timezone is None else timezone)
+            ticks = parse_schedule(schedule, zone)
+            periodic = PeriodicJob(name, ticks, zone, args, options, timezone is not None)
             if check_options(options, ConfigurationError).keys() & {"run_at", "after"}:
                 raise ConfigurationError(
                     "its jobs are due at the tick: drop delay, run_at and after"

@@ -145,6 +145,8 @@ class PeriodicJob:
     # The job's args, or a function from the tick's time to args or None.
     args: Any = attrs.field(repr=False)
     options: Mapping[str, object] = attrs.field(repr=False)
+    # Whether `timezone` was given, and is not just the default.
+    names_zone: bool = attrs.field(repr=False)
 
     @property
     def schedule(self) -> str:

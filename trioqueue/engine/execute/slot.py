@@ -22,7 +22,8 @@ from trioqueue.model.outcomes import AttemptOutcome, Cause, Result, encode_resul
 from trioqueue.model.retry import is_unlisted
 
 _ASYNCIO_ON_TRIO = (
-    'this handler awaited asyncio code on trio; give it, or the app, runner="asyncio"'
+    'this handler awaited asyncio code on trio; give it, or the app, runner="asyncio". If a '
+    "plugin's hook did, move that code to around_handler, since hooks always run on trio"
 )
 _MISTAKES = {
     "no running event loop": _ASYNCIO_ON_TRIO,

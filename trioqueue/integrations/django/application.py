@@ -15,7 +15,11 @@ from trioqueue.app.router import Router
 from trioqueue.app.sync import SyncApp
 from trioqueue.bridge.loops import Loop, current_loop, run_without_loop
 from trioqueue.engine.client import Client
-from trioqueue.integrations.django.database import conninfo_of, with_fresh_connections
+from trioqueue.integrations.django.database import (
+    FreshConnections,
+    conninfo_of,
+    with_own_connections,
+)
 from trioqueue.integrations.django.guard import refuse_orm_on_trio
 from trioqueue.integrations.django.under_test import (
     AtomicTest,
@@ -25,6 +29,7 @@ from trioqueue.integrations.django.under_test import (
 )
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.settings import Settings
+from trioqueue.plugins.stack import as_list
 
 T = TypeVar("T")
 
@@ -42,6 +47,8 @@ class DjangoApp(App):
             raise ConfigurationError("a DjangoApp's database is in DATABASES; name it with using=")
         if arguments.get("runner") is None and not os.environ.get("TRIOQUEUE_RUNNER", "").strip():
             arguments["runner"] = "asyncio"
+        plugins = as_list(arguments.get("plugins", ()), "plugins")
+        arguments["plugins"] = [FreshConnections(), *plugins]
         refuse_orm_on_trio()
         self.using = using
         self._followed: dict[str, Any] | None = None
@@ -106,10 +113,9 @@ class DjangoApp(App):
 
 
 def _cared_for(declared: Declaration) -> Declaration:
-    if not isinstance(declared, HandlerSpec):
+    if not (isinstance(declared, HandlerSpec) and declared.is_async):
         return declared
-    function = with_fresh_connections(declared.function, is_async=declared.is_async)
-    return attrs.evolve(declared, function=function)
+    return attrs.evolve(declared, function=with_own_connections(declared.function))
 
 
 class _SyncDjangoApp(SyncApp):

@@ -1,13 +1,13 @@
-"""Finds the project's app, and has `manage.py migrate` set up its schema."""
+"""Loads the project's jobs, and has `manage.py migrate` set up their schema."""
 
+import django
 from django.apps import AppConfig
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
-from django.db.models.signals import post_migrate
-from django.utils.module_loading import import_string
+from django.core import checks
+from django.db.models.signals import pre_migrate
 
 from trioqueue.bridge.loops import run_without_loop
-from trioqueue.integrations.django.application import DjangoApp
+from trioqueue.integrations.django.checks import check_app
+from trioqueue.integrations.django.discovery import discover, project_app
 from trioqueue.integrations.django.guard import refuse_orm_on_trio
 from trioqueue.integrations.django.under_test import note_real_names
 
@@ -21,17 +21,13 @@ class TrioqueueConfig(AppConfig):
     def ready(self) -> None:
         note_real_names()
         refuse_orm_on_trio()  # before a test case saves the methods that it will put back
-        post_migrate.connect(_migrate, sender=self)
+        pre_migrate.connect(_migrate, sender=self)  # so that a data migration can insert jobs
+        checks.register(check_app)
+        discover()
+        if django.VERSION >= (6, 0):
+            from django.tasks import task_backends
 
-
-def project_app() -> DjangoApp:
-    target = getattr(settings, "TRIOQUEUE_APP", None)
-    app = import_string(target.replace(":", ".")) if isinstance(target, str) else None
-    if not isinstance(app, DjangoApp):
-        raise ImproperlyConfigured(
-            f'TRIOQUEUE_APP must name a DjangoApp, as "shop.jobs:app" does; it is {target!r}'
-        )
-    return app
+            task_backends.all()  # ours declares its kinds as it is made, which a worker needs
 
 
 def _migrate(using: str, **_: object) -> None:

@@ -1,7 +1,8 @@
 """Django's database: where it is, and when its connections are closed."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -13,6 +14,8 @@ from psycopg.conninfo import make_conninfo
 
 from trioqueue.bridge.loops import Loop, current_loop
 from trioqueue.model.errors import ConfigurationError
+from trioqueue.model.job import Job
+from trioqueue.plugins.base import Plugin
 
 _PARAMETERS = {
     "NAME": "dbname",
@@ -50,31 +53,40 @@ def _close_old_connections() -> None:
         connection.close_if_unusable_or_obsolete()
 
 
-def _close_connections() -> None:
+def close_connections() -> None:
     for connection in _closable():
         connection.close()
 
 
-def with_fresh_connections(
-    handler: Callable[[Any], Any], *, is_async: bool
-) -> Callable[[Any], Any]:
-    """Treats each attempt as Django treats a request."""
+class FreshConnections(Plugin):
+    """Treats each attempt of a `def` handler as Django treats a request.
 
-    def in_thread(job: object) -> object:
+    It is the outermost plugin, so that the others' `around_handler` may use the ORM too.
+    """
+
+    @contextmanager
+    def around_handler(self, job: Job[Any]) -> Iterator[None]:
+        if current_loop() is not Loop.NONE:
+            yield
+            return
         _close_old_connections()
         try:
-            return handler(job)
+            yield
         finally:
             _close_old_connections()
 
-    async def on_loop(job: object) -> object:
+
+def with_own_connections(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Under asyncio, the async ORM gets a thread, and so a connection, for each attempt alone."""
+
+    @functools.wraps(handler)
+    async def call(job: object) -> object:
         if current_loop() is not Loop.ASYNCIO:
             return await handler(job)
-        # The async ORM gets a thread, and so a connection, for this attempt alone.
         async with ThreadSensitiveContext():
             try:
                 return await handler(job)
             finally:
-                await sync_to_async(_close_connections)()
+                await sync_to_async(close_connections)()
 
-    return functools.wraps(handler)(on_loop if is_async else in_thread)
+    return call

@@ -3,7 +3,7 @@
 import django
 from django.apps import apps
 
-from trioqueue.integrations.django.apps import project_app
+from trioqueue.integrations.django.discovery import project_app
 
 if not apps.ready:
     django.setup()

@@ -11,7 +11,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from trioqueue import cli
-from trioqueue.integrations.django.apps import project_app
+from trioqueue.integrations.django.discovery import project_app
 
 _TARGET = "trioqueue.integrations.django.project:app"
 
