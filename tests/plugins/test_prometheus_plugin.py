@@ -118,7 +118,7 @@ def test_processes_that_share_a_port_label_their_own_metrics(tmp_path, database_
             return [key for key in parse(text) if key[0].endswith("fetch_duration_seconds_count")]
 
         [(_, pid, queue)] = wait_until(fetches)
-        assert (psutil.Process(int(pid)).ppid(), queue) == (service.pid, "mail")
+        assert (psutil.Process(int(pid)).parent().ppid(), queue) == (service.pid, "mail")
         assert service.stop() == 0
 
 

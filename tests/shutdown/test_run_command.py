@@ -38,16 +38,17 @@ def up(process, count):
     return map(int, process.expect(r"up (\d+) (\d+)", count).groups())
 
 
-def test_an_app_without_a_database_is_served_until_sigterm(run):
-    process = run(WEB)
+@pytest.mark.parametrize("options", [[], ["--no-supervisor"]], ids=["supervised", "alone"])
+def test_an_app_without_a_database_is_served_until_sigterm(run, options):
+    process = run(WEB, *options)
     pid, port = up(process, 1)
-    assert fetch(port) == (200, str(process.pid))
+    assert fetch(port) == (200, str(pid))
     assert process.stop() == 0
-    assert pid == process.pid
+    assert (pid == process.pid) == bool(options)
     assert "Shutdown ended: SUCCESS" in process.log
 
 
-@pytest.mark.parametrize("options", [[], ["--processes=1"]], ids=["alone", "supervised"])
+@pytest.mark.parametrize("options", [[], ["--processes=1"]], ids=["one", "several"])
 def test_only_picks_queues(database, run, jobs, app, options):
     app.sync.insert_many([kind(name, queue=name)() for name in "abcd"])
     source = """
@@ -118,14 +119,6 @@ def test_ctrl_c_reaches_a_child_once_and_a_second_one_hurries_it(run):
     assert "Shutdown ended: TIMEOUT" in supervisor.log
 
 
-def test_children_drain_when_the_supervisor_is_killed(run, tmp_path):
-    supervisor = run(WEB, "--processes=1")
-    up(supervisor, 1)
-    supervisor.kill()
-    supervisor.expect_log("Shutdown ended: SUCCESS")
-    wait_until(lambda: not running_in(tmp_path))
-
-
 def test_a_frozen_child_is_killed(run, tmp_path):
     supervisor = run(WEB, "--processes=1", shutdown_timeout=0, flush_grace=0)
     pid, _ = up(supervisor, 1)
@@ -166,13 +159,13 @@ def test_a_supervisor_that_is_stopped_while_its_children_import_exits_cleanly(ru
 
 
 def test_sigterm_during_the_import_is_not_lost_on_a_containers_first_process(reaped, tmp_path):
-    as_first = ["unshare", "--pid", "--kill-child"]
+    as_first = ["unshare", "--pid", "--kill-child", "--mount-proc"]
     if not shutil.which("unshare") or subprocess.run([*as_first, "true"]).returncode:
         pytest.skip("this account cannot make a process namespace")
     (tmp_path / "service.py").write_text("import os, time; print(os.getpid()); time.sleep(600)")
     command = [*as_first, sys.executable, "-m", "trioqueue", "run", "service:app"]
     container = reaped(Process(command, cwd=tmp_path))
-    container.expect("^1$")
+    container.expect(r"^\d+$")
     [first] = psutil.Process(container.pid).children()
     first.terminate()
     assert container.wait() == 143

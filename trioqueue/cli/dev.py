@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,11 @@ import click
 import trio
 
 from trioqueue import App, display
-from trioqueue.cli.children import open_child
 from trioqueue.cli.connecting import run, schema_option
 from trioqueue.cli.loading import split_target
 from trioqueue.cli.serving import LOOPBACK, DashboardServer, port_option
+from trioqueue.cli.supervision.child import Child, open_child
+from trioqueue.cli.supervision.launch import launch
 from trioqueue.model.errors import needs_extra
 from trioqueue.runtime.signals import STOP_SIGNALS
 
@@ -89,7 +91,7 @@ class _Restarter:
         )
         self._target = target
         self._environment = environment
-        self._process: trio.Process | None = None
+        self._child: Child | None = None
         self._interrupted = trio.Event()
         self._stopping = False
 
@@ -105,11 +107,14 @@ class _Restarter:
         return code
 
     async def _run_once(self) -> int:
-        async with open_child(["--adopt", self._target], env=self._environment) as child:
-            self._process = child.process
+        arguments = ["--adopt", self._target]
+        launched = launch(arguments, env=self._environment, stdin=subprocess.DEVNULL)
+        async with open_child(launched) as child:
+            self._child = child
             if self._interrupted.is_set():
-                child.process.terminate()
-            code = await child.process.wait()
+                child.send_signal(signal.SIGTERM)
+            code = await child.wait()
+            await child.hand_back_jobs()
             if self._interrupted.is_set():
                 return int(child.has_started and code != 0)
             reason = child.start_failure or f"the app exited with {code}"
@@ -119,8 +124,8 @@ class _Restarter:
 
     def _interrupt(self, number: int) -> None:
         self._interrupted.set()
-        if self._process is not None:
-            self._process.send_signal(number)
+        if self._child is not None:
+            self._child.send_signal(number)
 
     async def _watch_files(self, task_status: trio.TaskStatus[None]) -> None:
         changes = self._watch()

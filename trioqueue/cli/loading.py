@@ -5,10 +5,12 @@ import operator
 import os
 import sys
 import traceback
+from typing import TYPE_CHECKING
 
 import click
 
-from trioqueue import App
+if TYPE_CHECKING:
+    from trioqueue import App
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -22,7 +24,9 @@ def split_target(target: str) -> tuple[str, str]:
     return module_name, attribute
 
 
-def load_app(target: str) -> App:
+def load_app(target: str) -> "App":
+    from trioqueue import App
+
     module_name, attribute = split_target(target)
     sys.path.insert(0, os.getcwd())
     try:

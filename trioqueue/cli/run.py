@@ -1,21 +1,22 @@
-"""`trioqueue run`."""
+"""`trioqueue run`. It imports trio and the app late, so that a worker is started early."""
 
+import gc
 import logging
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
-import trio
 
-from trioqueue import App
-from trioqueue.cli.children import Parent
-from trioqueue.cli.loading import load_app
-from trioqueue.cli.supervisor import Supervisor
-from trioqueue.model.errors import TrioqueueError
+from trioqueue.cli.loading import load_app, split_target
+
+if TYPE_CHECKING:
+    from trioqueue import App
 
 _LOG_FORMAT = "%(asctime)s [%(process)d] %(levelname)s %(name)s: %(message)s"
 
@@ -35,6 +36,11 @@ _LOG_FORMAT = "%(asctime)s [%(process)d] %(levelname)s %(name)s: %(message)s"
     metavar="N",
     help="Keep N processes alive, sharing one HTTP port.",
 )
+@click.option(
+    "--no-supervisor",
+    is_flag=True,
+    help="Serve in this very process, as a debugger or a profiler may need.",
+)
 @click.option("--parent", type=int, hidden=True)
 # For `dev`: the environment's database wins over the app's own.
 @click.option("--adopt", is_flag=True, hidden=True)
@@ -43,6 +49,7 @@ def command(
     only: tuple[str, ...],
     listen: str | None,
     processes: int | None,
+    no_supervisor: bool,
     parent: int | None,
     adopt: bool,
 ) -> None:
@@ -51,19 +58,31 @@ def command(
         # A container's first process is not sent signals that it has no handler for, so one that
         # came while the app was being imported would be lost.
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
-    prepare = partial(_prepare, target, only, listen, adopt)
-    if parent is not None:
-        sys.exit(_serve_for(Parent(parent), prepare))
-    app = prepare()
-    if processes is None:
-        sys.exit(trio.run(app.serve).code)
-    sys.exit(_supervise(app, [*(f"--only={names}" for names in only), target], processes))
-
-
-def _prepare(target: str, only: tuple[str, ...], listen: str | None, adopt: bool) -> App:
+    split_target(target)
     names = " ".join(only).replace(",", " ").split()
     if only and not names:
         raise click.UsageError("--only needs at least one name.")
+    if processes is not None and no_supervisor:
+        raise click.UsageError("--processes needs the supervisor; drop --no-supervisor.")
+    if processes is not None and os.name != "posix":
+        raise click.UsageError("--processes needs Linux or macOS; start several commands instead.")
+
+    prepare = partial(_prepare, target, names, listen, adopt)
+    arguments = [*(f"--only={name}" for name in names), target]
+    if parent is not None:
+        sys.exit(_serve_as_worker(parent, prepare))
+    if no_supervisor or os.name != "posix":
+        import trio
+
+        sys.exit(trio.run(prepare().serve).code)
+    if processes is not None:
+        sys.exit(_supervise_many(prepare(), arguments, processes))
+    sys.exit(_supervise_one(arguments if listen is None else [f"--listen={listen}", *arguments]))
+
+
+def _prepare(target: str, names: list[str], listen: str | None, adopt: bool) -> "App":
+    from trioqueue import App
+
     app = load_app(target)
     if adopt:
         given = App().settings
@@ -72,36 +91,69 @@ def _prepare(target: str, only: tuple[str, ...], listen: str | None, adopt: bool
         app.configure(only=names)
     if listen is not None:
         app.configure(listen_addr=listen)
-    if not _has_logging():
-        logging.basicConfig(level=logging.INFO, format=_LOG_FORMAT)
+    _set_up_logging()
     return app
 
 
-def _has_logging() -> bool:
+def _set_up_logging() -> None:
     handlers = logging.getLogger().handlers + logging.getLogger("trioqueue").handlers
-    return any(not isinstance(handler, logging.NullHandler) for handler in handlers)
+    if all(isinstance(handler, logging.NullHandler) for handler in handlers):
+        logging.basicConfig(level=logging.INFO, format=_LOG_FORMAT)
 
 
-def _supervise(app: App, arguments: list[str], processes: int) -> int:
-    if os.name != "posix":
-        raise click.UsageError("--processes needs Linux or macOS; start several commands instead.")
+def _serve_as_worker(descriptor: int, prepare: Callable[[], "App"]) -> int:
+    from trioqueue.cli.supervision.guardian import fork_worker
+
+    channel = fork_worker(descriptor)  # before the imports, so that the guardian stays small
+    from trioqueue.cli.supervision.worker import serve
+
+    return serve(channel, prepare)
+
+
+def _supervise_one(arguments: list[str]) -> int:
+    from trioqueue.cli.supervision.launch import launch
+
+    spared = _adopt_orphans()
+    first = launch(arguments)
+    # Held until the supervisor has its handlers. It loads while the worker does.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+    import trio
+
+    from trioqueue.cli.supervision.supervisor import Supervisor
+
+    _set_up_logging()
+    gc.freeze()  # or the exit would take time to free all those modules
+    return trio.run(Supervisor(partial(launch, arguments), spared).run_one, first)
+
+
+def _supervise_many(app: "App", arguments: list[str], processes: int) -> int:
+    """This process holds the port, so that clients wait in its queue while a worker is replaced."""
+    import trio
+
+    from trioqueue.cli.supervision.launch import launch
+    from trioqueue.cli.supervision.supervisor import Supervisor
+
     with ExitStack() as stack:
         listener = None
         if app.serves_http:
-            from trioqueue.runtime.http.listener import open_listener
+            from trioqueue.runtime.http import listener as ports
 
-            listener = stack.enter_context(open_listener(app.settings))
-        return trio.run(Supervisor(arguments, app.settings, listener).run, processes)
+            listener = stack.enter_context(ports.open_listener(app.settings))
+
+        async def close_port() -> None:
+            """To new clients, just before the workers take the last ones from it."""
+            if listener is not None:
+                await trio.sleep(max(app.settings.keep_accepting - ports.HANDSHAKE_SECONDS, 0))
+                ports.refuse_new_connections(listener, app.settings)
+                listener.close()
+
+        launch_one = partial(launch, arguments, listener, stdin=subprocess.DEVNULL)
+        return trio.run(Supervisor(launch_one, _adopt_orphans()).run_many, processes, close_port)
 
 
-def _serve_for(parent: Parent, prepare: Callable[[], App]) -> int:
-    try:
-        return trio.run(parent.serve, prepare())
-    except (TrioqueueError, click.ClickException) as error:
-        # The parent says it, once, however many of its children fail in the same way.
-        if parent.report_failure(str(error)):
-            return 1
-        raise
-    except Exception as error:
-        parent.report_failure(f"the app did not start: {error!r}")
-        raise
+def _adopt_orphans() -> list[int]:
+    """Returns what is under this process already, as after a script's `sidecar & exec ...`."""
+    from trioqueue.bridge.processes import descendants
+
+    descendants.adopt_orphans()
+    return [process.pid for process in descendants.descendants()]

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -43,6 +43,11 @@ from trioqueue.store.rows import Queryable
 
 logger = logging.getLogger("trioqueue")
 
+# An interrupted handler that has not ended by then may never do so.
+_UNWIND_SECONDS = 0.05
+# After `flush_grace`, for a process to be forced to exit, and its children to be killed.
+_EXIT_SECONDS = 5.0
+
 
 class Worker:
     """Builds the engine's parts for one run, starts and stops them, and passes news on."""
@@ -67,7 +72,7 @@ class Worker:
         self._kinds = list({registry.handlers[name].kind: None for name in handled})
         self._must_sweep = Wakeup()
         self._has_new_shapes = Wakeup()
-        self._had_cancels = False
+        self._had_cancels = self._has_retired = False
 
         health = Health()
         connect = partial(ReconnectingConnection, context.database, health=health)
@@ -220,6 +225,17 @@ class Worker:
         """Whether it holds no job, and has reported all that it held."""
         return self._executor.is_idle and self._recorder.is_idle and self._notifier.is_idle
 
+    # For a supervisor. Safe from any thread.
+
+    @property
+    def lease_id(self) -> int | None:
+        """None once the lease has been ended."""
+        return None if self._has_retired else self._lease.worker
+
+    @property
+    def runs_lost_jobs(self) -> bool:
+        return False
+
     # As a `Service`.
 
     def is_ready(self) -> bool:
@@ -242,19 +258,30 @@ class Worker:
         self._executor.cancel_running(CancelReason.INTERRUPTED)
 
     async def settle(self) -> None:
+        with trio.move_on_after(_UNWIND_SECONDS):
+            await self._executor.wait_stopped()
+        await self._abandon_running()
         await self._executor.wait_stopped()
         await self._fetcher.stopped.wait()
         await self._recorder.flushed()
         await self._scheduler.stopped.wait()
-        # The first try may only find that the connection was lost.
-        for _ in range(2):
-            with suppress(StatementFailed):
-                await self._lease.retire(self._for_claims)
-                await self._activity.report(self._for_claims)
-                break
-        else:
-            logger.warning("could not end the lease; it will expire instead")
+        if not self._executor.busy_slots():
+            self._has_retired = await _try_twice(self._retire)
+            if not self._has_retired:
+                logger.warning("could not end the lease; it will expire instead")
         await self._notifier.flushed()
+
+    async def _abandon_running(self) -> None:
+        """So that a job which is still running when the process ends does not count as a crash."""
+        worker, gone_within = self._lease.worker, self._settings.flush_grace + _EXIT_SECONDS
+        if outcomes := self._executor.outcomes_if_abandoned():
+            await _try_twice(
+                partial(claims.abandon, self._for_claims, worker, outcomes, gone_within)
+            )
+
+    async def _retire(self) -> None:
+        await self._lease.retire(self._for_claims)
+        await self._activity.report(self._for_claims)
 
     # As a `Listener` for notifications.
 
@@ -317,3 +344,12 @@ class Worker:
     def _on_loop(self, function: Callable[[], object]) -> None:
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function)
+
+
+async def _try_twice(statements: Callable[[], Awaitable[None]]) -> bool:
+    """The first try may only find that the connection was lost."""
+    for _ in range(2):
+        with suppress(StatementFailed):
+            await statements()
+            return True
+    return False

@@ -17,9 +17,10 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
+from trioqueue.bridge.processes.descendants import GRACE, descendants, end_descendants
 from trioqueue.model.errors import UsageError
 from trioqueue.model.settings import Settings
-from trioqueue.runtime.shutdown import Progress
+from trioqueue.runtime.shutdown import Progress, ShutdownResult
 
 if sys.platform == "win32":
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
@@ -31,10 +32,12 @@ FORCED_EXIT_SECONDS = 2.0
 _DUPLICATE_CTRL_C_SECONDS = 0.2
 # How long before a forced exit its reason is printed.
 _EXPLAIN_SECONDS = 0.25
+_FORCING_EXIT = b"trioqueue: still alive after the shutdown deadline and grace; forcing exit\n"
 
 _owned = threading.Lock()
 # What each signal did before, for as long as our handler is installed.
 _previous: dict[signal.Signals, Any] = {}
+_must_end_children = os.name == "posix"
 
 
 class _SignalHandler:
@@ -47,6 +50,8 @@ class _SignalHandler:
         self._exit_at = math.inf
         # Opened now: a process in trouble may have no descriptor to spare.
         self.devnull = os.open(os.devnull, os.O_WRONLY)
+        # The program's own children, from before the run.
+        self._spared = [each.pid for each in descendants()] if _must_end_children else []
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         settings, progress, now = self._settings, self._progress, time.monotonic()
@@ -69,17 +74,28 @@ class _SignalHandler:
         # This timer is a C thread that needs no GIL. It would block on a full stderr pipe, so it
         # writes to /dev/null, and a Python thread, which may get stuck, prints the reason.
         faulthandler.dump_traceback_later(delay, exit=True, file=self.devnull)
-        explainer = threading.Timer(delay - _EXPLAIN_SECONDS, _explain_forced_exit)
+        explainer = threading.Timer(delay - _EXPLAIN_SECONDS, self._before_forced_exit)
         explainer.daemon = True
         with suppress(RuntimeError):  # no more threads can start
             explainer.start()
 
+    def _before_forced_exit(self) -> None:
+        with suppress(OSError, ValueError):
+            os.write(2, _FORCING_EXIT)
+            faulthandler.dump_traceback(2)
+            sys.stdout.flush()
+        self.end_children(grace=0)
 
-def _explain_forced_exit() -> None:
-    with suppress(OSError, ValueError):
-        os.write(2, b"trioqueue: still alive after the shutdown deadline and grace; forcing exit\n")
-        faulthandler.dump_traceback(2)
-        sys.stdout.flush()
+    def end_children(self, grace: float = GRACE) -> None:
+        """Those of work that was cut off would otherwise run on beside its next attempt."""
+        if _must_end_children:
+            end_descendants(grace=grace, patience=2 * GRACE, spared=self._spared)
+
+
+def leave_children_to_guardian() -> None:
+    """Another process ends them after this one, so that no handler sees its child killed."""
+    global _must_end_children
+    _must_end_children = False
 
 
 @contextmanager
@@ -103,6 +119,8 @@ def handle_signals(settings: Settings, progress: Progress) -> Iterator[None]:
     try:
         yield
     finally:
+        if progress.has_started and progress.result is not ShutdownResult.SUCCESS:
+            atexit.register(handler.end_children)
         if progress.signalled_at is None:
             _restore_handlers()
         if progress.signalled_at is None:

@@ -184,6 +184,14 @@ async def save_outcomes(
     return saved
 
 
+async def abandon(
+    db: Queryable, worker: int, outcomes: Sequence[AttemptOutcome], gone_within: float
+) -> None:
+    """Leaves outcomes to be saved when the lease ends, if those attempts still own their jobs."""
+    by_token = {_key(outcome.attempt): _outcome_json(outcome) for outcome in outcomes}
+    await db.run("abandon", [json_text(by_token), gone_within, worker])
+
+
 async def complete(session: Session, sql: Sql, attempt: Attempt, result: Result) -> bool:
     """In the session's transaction. False if the attempt no longer owns the job."""
     encoded = None if result is None else json_text(_result_json(result))

@@ -12,7 +12,7 @@ from trioqueue.model.kinds import Kind
 from trioqueue.model.operations import WorkerInfo
 from trioqueue.model.states import State
 from trioqueue.store.connection.direct import TextParams
-from trioqueue.store.rows import Queryable, fetch, id_array, json_text
+from trioqueue.store.rows import Queryable, fetch, id_array, json_text, value
 from trioqueue.store.sql import latest_version
 
 
@@ -86,6 +86,11 @@ async def rescue(db: Queryable, rescuer: int) -> list[Rescued]:
 
 async def retire(db: Queryable, id: int) -> None:
     await db.run("retire", [id])
+
+
+async def report_gone(db: Queryable, id: int, *, interrupted: bool) -> int:
+    """Ends the lease of a process that has gone. Returns how many of its jobs count as crashed."""
+    return int(await value(db, "report_gone", [id, interrupted]))
 
 
 async def report_problems(db: Queryable, id: int, problems: list[str]) -> None:

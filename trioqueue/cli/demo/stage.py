@@ -6,16 +6,18 @@ import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
 import trio
 from rich.console import Console
 
-from trioqueue.cli.children import open_child
 from trioqueue.cli.demo import service, shop
 from trioqueue.cli.demo.story import Story
 from trioqueue.cli.serving import DashboardServer
+from trioqueue.cli.supervision.child import open_child
+from trioqueue.cli.supervision.launch import launch
 from trioqueue.model.errors import sole_leaf
 
 _WORKERS = 2
@@ -61,17 +63,17 @@ async def _tell_story(
     log = folder / "workers.log"
     async with AsyncExitStack() as stack:
         output = stack.enter_context(log.open("ab"))
+        launch_worker = partial(
+            launch,
+            [f"{service.__name__}:app"],
+            cwd=folder,
+            env=os.environ | {"TRIOQUEUE_DATABASE_URL": database},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
         workers = [
-            await stack.enter_async_context(
-                open_child(
-                    [f"{service.__name__}:app"],
-                    cwd=folder,
-                    env=os.environ | {"TRIOQUEUE_DATABASE_URL": database},
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                )
-            )
-            for _ in range(_WORKERS)
+            await stack.enter_async_context(open_child(launch_worker())) for _ in range(_WORKERS)
         ]
         with _explain_failure(log), trio.fail_after(_PATIENCE):
             async with trio.open_nursery() as nursery:

@@ -1,5 +1,6 @@
 """The demo's acts. Everything that they print about a job is read from the database."""
 
+import signal
 import time
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from rich.table import Table
 
 from trioqueue import State
-from trioqueue.cli.children import Child
 from trioqueue.cli.demo.service import FAILURES, BuildReport, CallWebhook, Checksum, app
+from trioqueue.cli.supervision.child import Child
 
 BACKLOG = 50_000
 
@@ -24,19 +25,19 @@ class Story:
     def __init__(self, console: Console, folder: Path, workers: list[Child]) -> None:
         self._console = console
         self._folder = folder
-        self._workers = {worker.process.pid: worker for worker in workers}
+        self._workers = list(workers)
 
     async def tell(self) -> None:
         await self._work_a_backlog()
         await self._retry_a_failing_job()
         await self._stop_a_worker_in_mid_job()
-        for pid in list(self._workers):
+        for pid in self._pids():
             _expect(f"worker {pid}'s exit code", await self._terminate(pid), 0)
         await self._count()
 
     async def _work_a_backlog(self) -> None:
         self._heading(f"1. A backlog of {BACKLOG:,} jobs")
-        while not all(worker.has_started for worker in self._workers.values()):
+        while not all(worker.has_started for worker in self._workers):
             await self._pause()
         await app.insert_many(Checksum(f"document {number}") for number in range(BACKLOG))
         start = time.monotonic()
@@ -73,7 +74,7 @@ class Story:
             f"Worker {job.result} finished job {job.id}: {job.state}, attempt {job.attempt}, "
             f"{job.interruptions} interruption, {len(job.errors)} errors."
         )
-        _expect("the worker that finished the job", [job.result], list(self._workers))
+        _expect("the worker that finished the job", [job.result], self._pids())
         _expect("its attempt and interruptions", (job.attempt, job.interruptions), (1, 1))
 
     async def _count(self) -> None:
@@ -88,17 +89,20 @@ class Story:
         _expect("the counts", found, {State.COMPLETED.value: BACKLOG + 2})
         self._console.print("\nEvery job completed, and none was lost.", style="bold green")
 
+    def _pids(self) -> list[int]:
+        return [worker.pid for worker in self._workers]
+
     async def _terminate(self, pid: int) -> int:
-        process = self._workers.pop(pid).process
-        process.terminate()
-        return await process.wait()
+        worker = self._workers.pop(self._pids().index(pid))
+        worker.send_signal(signal.SIGTERM)
+        return await worker.wait()
 
     async def _pause(self) -> None:
         await trio.sleep(_POLL_SECONDS)
-        for pid, worker in self._workers.items():
-            if (code := worker.process.returncode) is not None:
+        for worker in self._workers:
+            if (code := worker.returncode) is not None:
                 reason = worker.start_failure or f"exit code {code}"
-                raise click.ClickException(f"worker {pid} ended unexpectedly: {reason}")
+                raise click.ClickException(f"worker {worker.pid} ended unexpectedly: {reason}")
 
     def _heading(self, text: str) -> None:
         self._console.print(f"\n{text}", style="bold")

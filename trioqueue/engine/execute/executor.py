@@ -147,6 +147,17 @@ class Executor:
         waiting = [attempt for buffer in self._buffers for attempt in tuple(buffer.waiting)]
         return waiting + [slot.attempt for slot in self._slots if slot.attempt]
 
+    def busy_slots(self) -> list[Slot]:
+        return [slot for slot in self._slots if slot.attempt]
+
+    def outcomes_if_abandoned(self) -> list[AttemptOutcome]:
+        """Of the jobs that are running, should the process end before they do."""
+        return [
+            AttemptOutcome(slot.attempt, slot.job).hand_back(Cause.INTERRUPTED)
+            for slot in self._slots
+            if slot.attempt and slot.job
+        ]
+
     def start_times(self) -> list[float]:
         """Of the jobs that are running, by the monotonic clock. Safe from any thread."""
         return [slot.started_at for slot in tuple(self._slots) if slot.attempt]

@@ -6,6 +6,7 @@ import re
 import socket
 import sys
 
+from trioqueue.bridge.processes.forks import close_in_forks
 from trioqueue.model.errors import StartupError
 from trioqueue.model.settings import Settings
 
@@ -42,6 +43,7 @@ def open_listener(settings: Settings) -> socket.socket:
             f"cannot listen for HTTP on {address!r}: {reason}; {remedy} with TRIOQUEUE_LISTEN_ADDR"
         ) from None
     listener.setblocking(False)
+    close_in_forks(listener)
     return listener
 
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import trio
 
+from trioqueue.bridge.processes.forks import close_in_forks
+
 _CHUNK = 2**16
 # A client that takes nothing for this long has stopped reading.
 SEND_TIMEOUT = 60.0
@@ -17,6 +19,7 @@ class Wire:
         self._socket = client
         self._writing = trio.StrictFIFOLock()
         client.setblocking(False)
+        close_in_forks(client)
         with suppress(OSError):  # already reset, which the first read finds out
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 

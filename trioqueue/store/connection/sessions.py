@@ -25,6 +25,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from trioqueue.bridge.loops import Loop
+from trioqueue.bridge.processes.forks import close_in_forks
 from trioqueue.model.errors import DatabaseUnavailable
 from trioqueue.store.connection.trio_connection import TrioConnection
 
@@ -180,6 +181,7 @@ async def open_session(conninfo: str, loop: Loop) -> OwnSession:
 
 
 async def _set_up(session: OwnSession) -> None:
+    close_in_forks(session.connection)
     if isinstance(session, AsyncSession):
         await session.connection.set_autocommit(True)
     session.connection.prepare_threshold = None

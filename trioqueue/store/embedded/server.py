@@ -12,6 +12,7 @@ from types import MappingProxyType
 
 from psycopg import pq
 
+from trioqueue.bridge.processes.descendants import DETACHED
 from trioqueue.model.errors import StartupError
 from trioqueue.store.embedded.binaries import find_binaries
 from trioqueue.store.embedded.keeper.home import STEP_TIMEOUT, Home, child_environment
@@ -102,7 +103,7 @@ def _start_keeper(home: Home, gate: FileLock, settings: Mapping[str, str]) -> No
         subprocess.Popen(
             [sys.executable, "-S", "-m", "keeper", *arguments],
             cwd=Path(__file__).parent,
-            env=child_environment(),
+            env=child_environment() | {DETACHED: "1"},  # other processes may share the server
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,

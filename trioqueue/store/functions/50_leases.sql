@@ -28,6 +28,8 @@ begin
     v_rows := array(
         select ctid from {schema}.job
         where id = any(v_ids) and worker_id = p_worker and claim = coalesce(p_claim, claim)
+          and ((select abandoned from {schema}.worker where id = p_worker)
+               ? {schema}.token(claim, id)) is not true
         for update skip locked
     );
     return query
@@ -105,6 +107,7 @@ begin
     if not v_quiet then
         perform {schema}.end_transactions(p_worker);
     end if;
+    perform {schema}.save_abandoned(p_worker);
     return query select * from {schema}.take_from(p_worker, null, p_cause);
     if v_quiet and {schema}.running_ids(p_worker) = '{}' then
         delete from {schema}.worker where id = p_worker

@@ -35,4 +35,8 @@ begin
 
     create or replace function {schema}."resign"(p_worker bigint) returns void
     language plpgsql as $$ begin perform {schema}.resign(p_worker); end $$;
+
+    create or replace function {schema}."retire"(p_worker bigint, p_cause text)
+    returns table (id bigint, state {schema}.state)
+    language plpgsql as $$ begin return query select * from {schema}.retire(p_worker, p_cause); end $$;
 end $step$;

@@ -70,3 +70,9 @@ create table if not exists {schema}.unreported (job_id bigint primary key);
 -- Counts the transactions that left their notification to another. A sequence, because reading one
 -- ignores snapshots and advancing one takes no lock.
 create sequence if not exists {schema}.unannounced;
+
+alter table {schema}.worker
+    -- By token, the outcomes of jobs that its shutdown left running, to be saved once it has gone.
+    add column abandoned jsonb,
+    -- By token, its handlers that have been asked to stop, and go on.
+    add column overruns jsonb;

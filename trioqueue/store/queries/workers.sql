@@ -15,6 +15,18 @@ select * from {schema}.rescue(%s)
 -- name: retire
 select count(*) from {schema}.retire(%s, 'released')
 
+-- name: abandon
+-- The lease must last for as long as the process may.
+update {schema}.worker
+set abandoned = %s::jsonb, lease = greatest(lease, {schema}.seconds(%s))
+where id = %s
+
+-- name: report_gone
+select {schema}.report_gone(%s, %s)
+
+-- name: report_overruns
+update {schema}.worker set overruns = %s::jsonb where id = %s
+
 -- name: list_workers
 select id, name, handles as queues,
        array(select jsonb_object_keys(schedules) order by 1) as schedules,
