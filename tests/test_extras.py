@@ -10,6 +10,7 @@ from support.processes import python
         ("dashboard", "jinja2", "dashboard"),
         ("integrations.otel", "opentelemetry", "otel"),
         ("integrations.prometheus", "prometheus_client", "prometheus"),
+        ("integrations.sentry", "sentry_sdk", "sentry"),
         ("integrations.django", "django", "django"),
         ("testing.strategies", "hypothesis", "testing"),
     ],

@@ -25,6 +25,7 @@ PUBLIC = {
     "trioqueue.integrations.logging": ["Logging"],
     "trioqueue.integrations.otel": ["OpenTelemetry"],
     "trioqueue.integrations.prometheus": ["Prometheus"],
+    "trioqueue.integrations.sentry": ["Sentry"],
     "trioqueue.integrations.trio_asyncio": ["AsyncioBridge"],
 }
 # Users are handed these, and never call their constructors.

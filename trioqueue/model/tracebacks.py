@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType
@@ -88,8 +89,8 @@ def start_at_users_code(error: BaseException) -> None:
             start_at_users_code(member)
 
 
-def free_frames(error: BaseException) -> None:
-    """Drops the local variables that its tracebacks hold, which cycles would keep alive."""
+def related_errors(error: BaseException) -> Iterator[BaseException]:
+    """Itself, its causes and the members of its groups, each once."""
     errors, seen = [error], set()
     while errors:
         if id(error := errors.pop()) in seen:
@@ -98,7 +99,14 @@ def free_frames(error: BaseException) -> None:
         with suppress(Exception):  # its own attributes may raise
             errors += [other for other in (error.__cause__, error.__context__) if other is not None]
             errors += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-            for frame, _ in traceback.walk_tb(error.__traceback__):
+        yield error
+
+
+def free_frames(error: BaseException) -> None:
+    """Drops the local variables that its tracebacks hold, which cycles would keep alive."""
+    for each in related_errors(error):
+        with suppress(Exception):  # its own attributes may raise
+            for frame, _ in traceback.walk_tb(each.__traceback__):
                 # Before 3.13, clearing the frame of a task that is only suspended would end that
                 # task. The collector tracks a frame only once it has finished.
                 if sys.version_info >= (3, 13) or gc.is_tracked(frame):
