@@ -66,7 +66,8 @@ def worker_config(app: "App") -> WorkerConfig:
     of_jobs = [spec.kind for spec in specs if spec.subscription is None]
     kinds = sorted(name for kind in of_jobs for name in (kind.name, *kind.aliases))
     subscriptions = {spec.kind: spec.subscription for spec in specs if spec.subscription}
-    queues = {kind.queue: Queue() for kind in of_jobs} | app._queues
+    others = sorted(queue for spec in specs for queue in spec.other_queues)
+    queues = dict.fromkeys([*(kind.queue for kind in of_jobs), *others], Queue()) | app._queues
     worked = {name: (queue, kinds) for name, queue in queues.items()}
     worked |= {kind.name: (queue, [kind.name]) for kind, queue in subscriptions.items()}
     chosen = _chosen(worked, app.settings.only)
