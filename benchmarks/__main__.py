@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from benchmarks import lineup, report
-from benchmarks.catalogue import SYSTEMS, WORKLOADS
+from benchmarks.catalogue import ALL_SYSTEMS, WORKLOADS
 from benchmarks.trial import open_trial
 from trioqueue.store.embedded import start_embedded
 
@@ -24,7 +24,7 @@ SERVER_SETTINGS = {"shared_buffers": "1GB", "max_connections": "400"}
 @click.option(
     "--system",
     "chosen",
-    type=click.Choice(SYSTEMS),
+    type=click.Choice(ALL_SYSTEMS),
     multiple=True,
     help="Measure only this system; may be repeated.",
 )
@@ -44,7 +44,7 @@ def main(
         server = start_embedded(Path(folder), settings=SERVER_SETTINGS)
         stack.callback(server.release, timeout=120)
         for name in names or WORKLOADS:
-            medians[name] = _measure(server.url, name, size, runs, chosen or SYSTEMS)
+            medians[name] = _measure(server.url, name, size, runs, chosen or ALL_SYSTEMS)
     if chart is not None:
         importlib.import_module("benchmarks.chart").draw(medians, chart)
 
@@ -54,7 +54,8 @@ def _measure(
 ) -> report.Medians:
     workload = WORKLOADS[name]
     size = size or workload.size
-    entrants = lineup.find([system for system in workload.systems if system in chosen])
+    systems = [system for system in workload.systems if system in chosen]
+    entrants = lineup.find(systems, workload.modules)
     results: report.Results = {system: [] for system in entrants}
     versions = {system: entrant.version for system, entrant in entrants.items()}
     report.print_heading(f"{name}, {size:,} {workload.unit}", url, versions)

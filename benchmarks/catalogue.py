@@ -1,7 +1,7 @@
 """Every workload: how it is measured, its size, and the systems that take part."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks.shape import Shape
@@ -11,6 +11,7 @@ from benchmarks.workloads import (
     ceiling,
     composition,
     concurrent_inserts,
+    django_tasks,
     faces,
     handlers,
     http_requests,
@@ -36,6 +37,7 @@ BEST_PEER = (*ALONE, "pgqueuer")
 EVERY_PEER = (*BEST_PEER, "chancy", "oban", "procrastinate")
 RELEASED = (*ALONE, "released")
 SYSTEMS = (*EVERY_PEER, "graphile-worker", "released")
+ALL_SYSTEMS = (*SYSTEMS, "django-tasks-db")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Workload:
     # Whether a slow system gets only its share of the size.
     scales: bool = True
     runs: int = 3
+    # By system, its module in `benchmarks.systems`, where that is not the usual one.
+    modules: Mapping[str, str] = field(default_factory=dict)
 
 
 def _backlog(size, systems=EVERY_PEER, runs=3, **shape):
@@ -95,6 +99,12 @@ WORKLOADS = {
     "asyncio-handlers": _backlog(100_000, BEST_PEER, runner="asyncio"),
     "def-handlers": _backlog(50_000, (*BEST_PEER, "released"), runner="def"),
     "faces": Workload(faces.measure_inserts, 2_000, BEST_PEER),
+    "django-tasks": Workload(
+        django_tasks.measure,
+        20_000,
+        (*ALONE, "django-tasks-db"),
+        modules={"trioqueue": "task_backend"},
+    ),
     "isolation": Workload(faces.measure_isolation, 50, unit="examples"),
     "restarts": Workload(restarts.measure, 20, unit="restarts", runs=1),
     "idle-exit": Workload(idle_exit.measure, 10, unit="exits", runs=1),

@@ -2,10 +2,11 @@
 
 import importlib
 import importlib.metadata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
 
-from benchmarks import node, release
+from benchmarks import node, on_django, release
 
 
 @dataclass(frozen=True)
@@ -16,18 +17,17 @@ class Entrant:
     version: str
 
 
-def find(names: list[str]) -> dict[str, Entrant]:
+def find(names: list[str], modules: Mapping[str, str]) -> dict[str, Entrant]:
     found = {}
     for name in names:
         try:
             version = _version(name)
+            module = modules.get(name, name.replace("-", "_"))
+            found[name] = Entrant(importlib.import_module(f"benchmarks.systems.{module}"), version)
         except importlib.metadata.PackageNotFoundError:
             print(f"{name} is not installed, so it is left out")
-        except node.Unavailable as reason:
+        except (node.Unavailable, on_django.Unavailable) as reason:
             print(f"{name} {reason}, so it is left out")
-        else:
-            module = importlib.import_module(f"benchmarks.systems.{name.replace('-', '_')}")
-            found[name] = Entrant(module, version)
     return found
 
 

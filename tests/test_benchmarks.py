@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import django
 import pytest
 
 from benchmarks import cpu, node, release
@@ -14,7 +15,7 @@ from benchmarks.systems import released
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="figures are read from /proc")
 
 # These differ from one that is run only in their numbers, or have a test of their own.
-LEFT_OUT = {"million", "rate-500x32", "restarts"}
+LEFT_OUT = {"django-tasks", "million", "rate-500x32", "restarts"}
 
 
 @pytest.fixture
@@ -60,6 +61,12 @@ def test_graphile_worker_is_left_out_where_node_is_too_old(benchmark, tmp_path, 
     (tmp_path / "node").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     assert "or later on the PATH, so it is left out" in benchmark("backlog", "graphile-worker")
+
+
+@pytest.mark.skipif(django.VERSION < (6, 0), reason="needs django.tasks")
+@pytest.mark.parametrize("system", ["trioqueue", "django-tasks-db"])
+def test_a_backend_of_django_tasks_is_measured(benchmark, system):
+    assert f"run 1, {system}: jobs/s" in benchmark("django-tasks", system)
 
 
 def test_a_family_is_charged_for_a_child_that_has_exited():

@@ -1,0 +1,1 @@
+"""The installed app of the `django-tasks` workload."""

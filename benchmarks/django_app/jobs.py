@@ -1,0 +1,3 @@
+from trioqueue.integrations.django import DjangoApp
+
+app = DjangoApp()
