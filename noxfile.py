@@ -8,11 +8,13 @@ import nox
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-nox.options.sessions = ["lint", "types", "docs", "tests", "lowest"]
+nox.options.sessions = ["lint", "types", "docs", "tests", "lowest", "django"]
 nox.options.reuse_venv = "yes"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
-CHECK_GROUPS = [group for group in PYPROJECT["dependency-groups"] if group != "bench"]
+CHECK_GROUPS = [
+    group for group in PYPROJECT["dependency-groups"] if group not in ("bench", "django")
+]
 WORKERS = min((os.cpu_count() or 1) + 1, 4)
 PYTEST = ["pytest", f"--numprocesses={WORKERS}", "--dist=worksteal"]
 # Between them, these use every command, every dependency and every extra.
@@ -24,6 +26,7 @@ SHORT_SUITE = [
     "tests/http_server/test_http2.py",
     "tests/http_server/test_http_requests.py",
     "tests/http_server/test_http_websockets.py",
+    "tests/in_django/test_draining.py",
     "tests/jobs/test_life_cycle.py",
     "tests/kit",
     "tests/operating/test_commands.py",
@@ -32,6 +35,14 @@ SHORT_SUITE = [
     "tests/plugins/test_otel_plugin.py",
     "tests/plugins/test_prometheus_plugin.py",
     "tests/shutdown/test_run_command.py",
+]
+# With `-k django`, these are the tests of the integration.
+DJANGO_SUITE = [
+    "tests/faces/test_django.py",
+    "tests/faces/test_examples.py",
+    "tests/in_django",
+    "tests/test_benchmarks.py",
+    "tests/transactions/test_django_atomic.py",
 ]
 
 
@@ -102,6 +113,13 @@ def lowest(session: nox.Session) -> None:
     )
     session.run("python", "-m", "support.check_installed", *pins, env={"PYTHONPATH": "tests"})
     session.run(*PYTEST, *(session.posargs or SHORT_SUITE))
+
+
+@nox.session(python="3.13")
+def django(session: nox.Session) -> None:
+    """Run the Django tests on Django 6, which Python 3.11 cannot install."""
+    install(session, "django")
+    session.run(*PYTEST, *(session.posargs or ["-k", "django", *DJANGO_SUITE]))
 
 
 @nox.session(python=nox.project.python_versions(PYPROJECT))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import django
 import httpx
 import pytest
 from psycopg.conninfo import conninfo_to_dict
@@ -14,6 +15,8 @@ from support.apps import sql
 from support.processes import TESTS, program, python, running_in, wait_until
 
 EXAMPLES = TESTS.parent / "docs/examples"
+# The part of the blog that uses `django.tasks`.
+HAS_NEWSLETTER = django.VERSION >= (6, 1)
 
 
 @pytest.fixture
@@ -45,9 +48,9 @@ def test_an_examples_own_tests_pass(launch, example):
 
 
 def test_djangos_tests_pass_and_its_test_database_is_dropped(launch, own_database):
-    tests = launch("blog", "manage.py", "test")
+    tests = launch("blog", "manage.py", "test", "blog", *["newsletter"] * HAS_NEWSLETTER)
     assert tests.wait(90) == 0
-    assert "Ran 4 tests" in tests.log
+    assert f"Ran {4 + HAS_NEWSLETTER} tests" in tests.log
     name = "test_" + conninfo_to_dict(own_database)["dbname"]
     assert sql(own_database, "select 1 from pg_database where datname = %s", [name]) == []
     assert sql(own_database, "select to_regnamespace('trioqueue')") == [(None,)]
@@ -99,7 +102,10 @@ def test_django_under_gunicorn_inserts_from_forked_workers(launch, own_database)
     assert sql(own_database, "select words from blog_post order by 1") == [
         (words,) for words in range(1, 13)
     ]
-    assert sql(own_database, "select count(*) from trioqueue.jobs") == [(12,)]
+    jobs = 24 if HAS_NEWSLETTER else 12
+    assert sql(own_database, "select count(*) from trioqueue.jobs") == [(jobs,)]
+    if HAS_NEWSLETTER:
+        worker.expect("Subject: A new post", 12)
     worker.expect_log("started process", 2)
     assert (worker.stop(), web.stop()) == (0, 0)
     check = launch("blog", "manage.py", "trioqueue", "migrate", "--check")

@@ -1,5 +1,7 @@
 import os
 
+import django
+
 SECRET_KEY = "for this example only"
 ALLOWED_HOSTS = ["127.0.0.1"]
 ROOT_URLCONF = "blog.urls"
@@ -13,3 +15,13 @@ DATABASES = {
 
 INSTALLED_APPS = ["blog", "trioqueue.integrations.django"]
 TRIOQUEUE_APP = "blog.jobs:app"
+
+if django.VERSION >= (6, 1):
+    INSTALLED_APPS += ["newsletter"]
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
+    TASKS = {
+        "default": {
+            "BACKEND": "trioqueue.integrations.django.TaskBackend",
+            "QUEUES": ["default", "mail"],
+        }
+    }

@@ -1,23 +1,23 @@
 from django.test import TestCase, TransactionTestCase
 
-from blog.jobs import CountWords, app
+from blog.jobs import app, count_words
 from blog.models import Post
 from trioqueue import testing
 
 
 class InOneTransaction(TestCase):
+    def test_a_post_is_counted(self):
+        self.client.post("/posts", {"text": "one two three"})
+        testing.sync.drain(app)
+        assert Post.objects.get().words == 3
+
     def test_a_post_gets_a_job(self):
         id = self.client.post("/posts", {"text": "hello"}).json()["post"]
-        assert testing.sync.inserted(app, CountWords) == [CountWords(id)]
+        assert testing.sync.inserted(app, count_words) == [count_words.args(id)]
 
     def test_spam_gets_none(self):
         assert self.client.post("/posts", {"text": "spam"}).status_code == 400
-        assert testing.sync.inserted(app, CountWords) == []
-
-    def test_the_handler_counts(self):
-        post = Post.objects.create(text="one two")
-        assert testing.sync.perform(app, CountWords(post.id)).state == "completed"
-        assert Post.objects.get().words == 2
+        assert testing.sync.inserted(app, count_words) == []
 
 
 class WithRealCommits(TransactionTestCase):

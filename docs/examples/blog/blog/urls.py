@@ -3,14 +3,14 @@ from django.db import transaction
 from django.http import HttpRequest, JsonResponse
 from django.urls import path
 
-from blog.jobs import CountWords, app
+from blog.jobs import app, count_words
 from blog.models import Post
 
 
 @transaction.atomic
 def write(request: HttpRequest) -> JsonResponse:
     post = Post.objects.create(text=request.POST["text"])
-    job = app.sync.insert(CountWords(post.id))  # joins the atomic block
+    job = count_words.sync.insert(post.id)  # joins the atomic block
     if "spam" in post.text:
         raise BadRequest("no spam")  # no post, and no job
     return JsonResponse({"post": post.id, "job": job.id})
