@@ -105,6 +105,7 @@ def facts(job: JobRecord) -> dict[str, str]:
         "tags": ", ".join(job.tags),
         "message": job.message_id,
         "crashes": job.crashes,
+        "suspicion": job.suspicion,
         "interruptions": job.interruptions,
     } | {name: at and f"{timestamp(at)} ({relative(at)})" for name, at in times.items()}
     return {name: printable(value) for name, value in fields.items() if value}

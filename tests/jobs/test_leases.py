@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 
 import psycopg
-import trio
 
 from support.apps import finish_all, private, sql, until
 from support.fleet import Task, grouped
@@ -64,24 +63,6 @@ async def test_results_that_race_a_rescue_never_reopen_a_job(app, fleet, databas
     assert any(job.crashes or job.interruptions for job in jobs)
 
 
-async def test_a_job_that_kills_its_process_is_discarded_and_its_neighbours_finish(app, fleet):
-    async def supervise():
-        while True:
-            worker = fleet.launch(lease=0.3)
-            await until(lambda: not worker.is_alive, 100)  # noqa: B023
-
-    async with app.connect(), trio.open_nursery() as nursery:
-        tasks = [Task(n, seconds=0.05, act="kill" if n == 50 else "") for n in range(100)]
-        inserted = await app.insert_many(tasks)
-        nursery.start_soon(supervise)
-        killer = await app.jobs.wait(inserted.pop(50).id, 100)
-        others = await finish_all(app, inserted)
-        nursery.cancel_scope.cancel()
-    assert (killer.state, killer.crashes) == ("discarded", 5)
-    assert "process died five times" in killer.errors[-1].error
-    assert {job.state for job in others} == {"completed"}
-
-
 async def test_workers_with_wrong_clocks_follow_the_databases(app, fleet):
     await fleet.start(skew=600, every=0.5, lease=2)
     await fleet.start(skew=-600, every=0.5, lease=2)
@@ -110,9 +91,7 @@ async def test_a_worker_frozen_in_the_middle_of_a_reply_loses_its_locks(
         request = '[{"queue": "default", "kinds": ["task"], "wanted": 3, '
         request += '"after_priority": -1, "after_run_at": 0, "after_id": 0}]'
         with suppress(psycopg.OperationalError), psycopg.connect(database_url) as stuck:
-            claim = (
-                f"select * from {private(schema, 'claim_jobs')}({worker}, 1000, %s, null, false)"
-            )
+            claim = f"select * from {private(schema, 'claim_jobs')}({worker}, 1000, %s, null)"
             [(_, ids, *_)] = stuck.execute(claim, [request]).fetchall()
             assert len(ids) == 3
             await fleet.start()

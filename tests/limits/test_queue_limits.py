@@ -2,7 +2,7 @@ import pytest
 import trio
 
 import trioqueue
-from support.apps import Work, finish, finish_all, reaches, sql, until
+from support.apps import Work, finish, finish_all, reaches, until
 from trioqueue import Insert, Queue, Rate
 
 
@@ -136,16 +136,3 @@ async def test_priority_orders_the_keys_of_a_limited_queue(make_app):
         jobs = [Insert(Work(n), key=n % 3 or None, priority=-n) for n in range(30)]
         await finish_all(app, await app.insert_many(jobs))
     assert started == list(reversed(range(30)))
-
-
-async def test_a_crash_suspect_whose_key_is_held_up_keeps_no_other_waiting(make_app, database_url):
-    app = make_app(queues={"default": Queue(key_rate=Rate(1, per=3600))})
-    gated(app)
-    async with app.running(signals=False):
-        await finish(app, Work(), key="a")
-        await app.queues.pause("default")
-        held, free = await app.insert_many([Insert(Work(), key=key) for key in "ab"])
-        sql(database_url, f"update {app.settings.schema}.job set crashes = 3")
-        await app.queues.resume("default")
-        await reaches(app, free.id, "completed")
-        assert (await app.jobs.get(held.id)).state == "available"

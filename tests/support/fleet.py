@@ -3,9 +3,11 @@
 Their times are from the monotonic clock, which all processes of a machine share.
 """
 
+import ctypes
 import json
 import math
 import os
+import resource
 import signal
 import sys
 import time
@@ -26,7 +28,7 @@ class Task:
     seconds: float = 0.0
     # Attempts that fail before one succeeds.
     failures: int = 0
-    # "kill" its process, "block" the loop, or take "steps".
+    # "kill" its process, "kill once", "segfault" at its end, "block" the loop, or take "steps".
     act: str = ""
 
 
@@ -136,6 +138,12 @@ async def _work(job):
         match getattr(args, "act", ""):
             case "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
+            case "kill once" if not (job.crashes or job.interruptions):
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "segfault":
+                await trio.sleep(args.seconds)
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                ctypes.string_at(0)
             case "block":
                 time.sleep(args.seconds)  # noqa: ASYNC251
             case "steps":

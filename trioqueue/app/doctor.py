@@ -9,7 +9,7 @@ import psycopg
 
 from trioqueue.model.errors import SchemaError, StartupError
 from trioqueue.model.operations import Finding
-from trioqueue.store import diagnostics, queues, workers
+from trioqueue.store import diagnostics, queues, suspects, workers
 from trioqueue.store.connection.database import Database
 from trioqueue.store.connection.listening import delivers
 from trioqueue.store.connection.sessions import close_session
@@ -36,6 +36,7 @@ async def diagnose(database: Database, patience: float) -> list[Finding]:
             "clock": doctor.clock,
             "handlers": doctor.handlers,
             "workers": doctor.workers,
+            "crashes": doctor.crashes,
             "vacuum": doctor.vacuum,
         }
         return [Finding(name, *await _verdict(check)) for name, check in checks.items()]
@@ -122,6 +123,16 @@ class _Doctor:
         if not (found := await workers.problems(self._database)):
             return True, "none reports a problem"
         return False, "; ".join(f"{_some(each.workers)}: {each.problem}" for each in found)
+
+    async def crashes(self) -> Verdict:
+        self._need_schema()
+        if not (found := await suspects.repeated(self._database)):
+            return True, "no unfinished job is suspected of more than one"
+        listed = _some([f"job {each.id} ({each.kind})" for each in found])
+        return False, (
+            f"{listed} may be killing processes; the first: {found[0].suspicion}. See why the "
+            'processes die; with runner="process", a job can kill only a child of its own'
+        )
 
     async def vacuum(self) -> Verdict:
         if not (found := await diagnostics.old_snapshots(self._database, self._patience)):

@@ -24,9 +24,11 @@ from trioqueue.engine.fetch.notifications import PING_EVERY, NotificationReceive
 from trioqueue.engine.fetch.peers import Peers
 from trioqueue.engine.fetch.planner import ClaimPlanner
 from trioqueue.engine.fetch.releaser import StaleClaimReleaser
+from trioqueue.engine.fetch.suspects import SuspectPlanner
 from trioqueue.engine.maintenance import housekeeping
 from trioqueue.engine.maintenance.lease import Lease, renewal_interval
 from trioqueue.engine.maintenance.scheduler import Scheduler
+from trioqueue.engine.maintenance.starts import StartReporter
 from trioqueue.engine.produce.inserter import Inserter
 from trioqueue.engine.record.activity import ActivityCounter
 from trioqueue.engine.record.notifier import OutcomeNotifier
@@ -109,6 +111,7 @@ class Worker:
             observer=observers,
             record=self._recorder.record,
         )
+        self._starts = StartReporter(self._executor.running)
         registration = workers.Registration(
             name=f"{socket.gethostname()}:{os.getpid()}",
             handles=config.handles,
@@ -144,6 +147,7 @@ class Worker:
         runners = {kind: name for name in capacities for kind in capacities[name].kinds}
         self._fetcher: Fetcher = Fetcher(
             planners=[ClaimPlanner(each, config.handles[each.name], runners) for each in buffers],
+            suspects=SuspectPlanner(buffers, capacities.values()),
             connection=self._for_claims,
             poll_interval=settings.poll_interval,
             lease=self._lease,
@@ -305,6 +309,9 @@ class Worker:
         if self._config.handles:
             self._notifier.look_for_unreported()
 
+    def on_suspects(self) -> None:
+        self._fetcher.on_suspects()
+
     def on_new_shapes(self) -> None:
         self._has_new_shapes.set()
 
@@ -317,6 +324,7 @@ class Worker:
     async def _each_tick(self, db: Queryable) -> None:
         await self._peers.check_load(db)
         await self._releaser.check(db)
+        await self._starts.check(db, self._lease.worker)
 
     def on_lease_lost(self, worker: int) -> None:
         self._on_loop(partial(self._executor.disown, worker))
@@ -327,6 +335,8 @@ class Worker:
             self._on_loop(self._must_sweep.set)
         if renewal.must_report:
             self._on_loop(self.on_unreported)
+        if renewal.has_suspects:
+            self._on_loop(self.on_suspects)
         if renewal.cancels or self._had_cancels:
             tokens = claims.parse_tokens(renewal.cancels)
             self._on_loop(partial(self._executor.cancel, tokens, only_these=True))
@@ -336,9 +346,11 @@ class Worker:
         self._on_loop(partial(self._report_crashes, rescued))
 
     def _report_crashes(self, rescued: list[workers.Rescued]) -> None:
-        for queue, crashes in Counter(job.queue for job in rescued).items():
-            self._activity.count_failed(queue, crashes)
-            self._observers.measure("job.crashes", crashes, queue)
+        self.on_suspects()
+        for queue, jobs in Counter(job.queue for job in rescued if job.had_started).items():
+            self._activity.count_failed(queue, jobs)
+        for queue, jobs in Counter(job.queue for job in rescued).items():
+            self._observers.measure("job.crashes", jobs, queue)
         self._notifier.report_ended([job.id for job in rescued if job.state.is_final])
 
     def _on_loop(self, function: Callable[[], object]) -> None:

@@ -56,6 +56,8 @@ class JobRecord:
     result_error: str | None = None
     #: The `WorkerInfo.id` of the worker that is running it, or that ended it.
     worker_id: int | None = None
+    #: How it is run for now, if it may be what killed a process.
+    suspicion: str | None = None
 
 
 class RecordWithoutResult(JobRecord):

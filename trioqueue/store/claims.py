@@ -29,6 +29,7 @@ class ClaimRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     queue: str
     kinds: Sequence[str]
+    suspects: Sequence[int] | None = None
     wanted: int
     free: int
     runners: Mapping[str, str] | None = None
@@ -64,8 +65,6 @@ class QueueReport(msgspec.Struct, kw_only=True):
     # Jobs are due, but a limit keeps them waiting.
     held_back: bool = False
     job_bytes: int = 0
-    # The claimed job, if any, that has crashed so often that it may be the cause.
-    poison_id: int | None = None
     # Where the next claim may start, if that is not just after the last job.
     position: Position | None = None
     last_key: str | None = None
@@ -107,11 +106,10 @@ async def claim(
     requests: Sequence[ClaimRequest],
     capacities: Mapping[str, int],
     *,
-    take_poison: bool,
     make_claim: Callable[[ClaimRequest, QueueReport], Claim],
 ) -> list[Claimed]:
     """An answer for each request, or none at all if the worker's lease or this number is void."""
-    params = TextParams(map(json_text, (worker, number, requests, capacities, take_poison)))
+    params = TextParams(map(json_text, (worker, number, requests, capacities)))
     rows, answers = await db.run("claim_jobs", params), []
     set_aside = [
         id

@@ -40,6 +40,7 @@ class _Row(msgspec.Struct):
     message_id: int | None
     result_error: str | None
     worker_id: int | None
+    suspicion: str | None
 
 
 class Cancelled(msgspec.Struct):

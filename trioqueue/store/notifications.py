@@ -22,6 +22,9 @@ class Listener(Protocol):
 
     def on_unreported(self) -> None: ...
 
+    def on_suspects(self) -> None:
+        """A dead worker's jobs have been rescued."""
+
     def on_new_shapes(self) -> None:
         """A worker has started with a version of some class that none had before."""
 
@@ -60,5 +63,7 @@ def dispatch(payload: str, listener: Listener) -> None:
             listener.on_leader_resigned()
         case ["unreported"]:
             listener.on_unreported()
+        case ["suspects"]:
+            listener.on_suspects()
         case ["shapes"]:
             listener.on_new_shapes()

@@ -44,6 +44,7 @@ class Renewal(msgspec.Struct):
     must_sweep: bool
     # Some jobs were cancelled in callers' transactions, and their hooks have yet to run.
     must_report: bool
+    has_suspects: bool
     # No less loaded peer is listening for new jobs on the others' behalf, so this one must.
     leads: bool
     # How many of its `peers` are less loaded.
@@ -55,8 +56,15 @@ class Rescued(msgspec.Struct):
     """A job that was taken from a dead worker."""
 
     id: int
+    kind: str
     queue: str
     state: State
+    # Known to have started, and so charged with the crash.
+    had_started: bool
+    # Set if it must now run alone.
+    suspicion: str | None
+    # Its latest.
+    error: str | None
 
 
 class Problem(msgspec.Struct):

@@ -174,7 +174,6 @@ class SerialWorker:
             number,
             [request],
             {},
-            take_poison=False,
             make_claim=make_claim,
         )
         return claimed.attempts

@@ -55,7 +55,8 @@ _CHANGES = """
            ((job ->> 'args')::jsonb -> 'batch')::bigint, ((job ->> 'args')::jsonb -> 'n')::bigint,
            (job ->> 'worker_id') || ':' || (job ->> 'claim'),
            coalesce((job -> 'cancel_requested')::boolean, false),
-           (job -> 'attempt')::int, (job -> 'max_attempts')::int, (job -> 'crashes')::int,
+           (job -> 'attempt')::int, (job -> 'max_attempts')::int,
+           (job -> 'crashes')::int + coalesce((job ->> 'more_crashes')::int, 0),
            (job -> 'interruptions')::int,
            (job ->> 'result')::jsonb, coalesce(job -> 'errors' -> -1 ->> 'error', ''),
            date_part('epoch', (job ->> 'finished_at')::timestamptz) - %(offset)s

@@ -17,17 +17,12 @@ def no_committed_job_is_lost(history):
         if stored[batch] != count:
             yield f"transaction {batch} made {count} jobs, but {stored[batch]} are stored"
     ran = {run.id for run in history.runs}
+    # No job here kills its process, so however many crashes one has, none may be discarded.
     for job in history.jobs.values():
-        is_poison = job.state == "discarded" and job.crashes == 5
-        is_orphan = (
-            job.state == "cancelled"
-            and job.n in history.jobs
-            and history.jobs[job.n].state == "discarded"
-        )
         is_last_tick = job.kind == "tick" and job.n * TICK > history.calm_from - 4
         if job.state == "completed" and job.id not in ran:
             yield f"{job} never ran"
-        elif job.state != "completed" and not (is_poison or is_orphan or is_last_tick):
+        elif job.state != "completed" and not is_last_tick:
             yield f"{job} did not complete"
 
 

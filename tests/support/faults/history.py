@@ -12,14 +12,15 @@ from support.faults.service import OPERATED
 
 _JOBS = """
     select id, kind, state::text, (args::jsonb -> 'batch')::bigint, (args::jsonb -> 'n')::bigint,
-           attempt + crashes + interruptions, crashes, {}
+           attempt + {crashes} + interruptions, {crashes}, {}
     from trioqueue.{} where queue <> %s
 """
 _FINISHED = _JOBS.format(
     "worker_id || ':' || claim, btrim(result, '\"'), date_part('epoch', finished_at)",
     "finished_job",
+    crashes="crashes",
 )
-_UNFINISHED = _JOBS.format("null, null, null", "job")
+_UNFINISHED = _JOBS.format("null, null, null", "job", crashes="crashes + coalesce(more_crashes, 0)")
 _OPERATED_KINDS = {"twin", "part", "total", "ledger"}
 
 

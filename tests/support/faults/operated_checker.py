@@ -136,8 +136,8 @@ def each_operated_job_ends_for_a_cause(operated):
 
 
 def _may_be_discarded(change, changes, parts):
-    if change.crashes == 5 or change.kind != "total":
-        return change.crashes == 5
+    if change.kind != "total":
+        return False
     if any(f"job {part.id}," in change.error for part in _earlier(parts, change, "gone")):
         return True
     # It fails while a part is being retried, and its own retry may give it just one attempt.

@@ -47,9 +47,9 @@ class QueueBuffer:
         self._refill_at = self._prefetch.estimate(now, self.concurrency, most_prefetched)
         return self.free + self._refill_at
 
-    def add(self, attempts: Sequence[Attempt], *, first: bool = False) -> int:
+    def add(self, attempts: Sequence[Attempt]) -> int:
         """Returns how many new slots must be started for them."""
-        (self.waiting.extendleft if first else self.waiting.extend)(attempts)
+        self.waiting.extend(attempts)
         unserved = len(attempts) - len(self.idle_slots.unpark(count=len(attempts)))
         new_slots = min(unserved, self.concurrency - self._slots)
         self._slots += new_slots

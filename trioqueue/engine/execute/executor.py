@@ -91,13 +91,11 @@ class Executor:
                 for runner in self._runners.values():
                     runner.cancel()
 
-    def deliver(
-        self, buffer: QueueBuffer, attempts: Sequence[Attempt], *, first: bool = False
-    ) -> None:
+    def deliver(self, buffer: QueueBuffer, attempts: Sequence[Attempt]) -> None:
         if self._stopping:
             self._release(attempts)
             return
-        for _ in range(buffer.add(attempts, first=first)):
+        for _ in range(buffer.add(attempts)):
             slot = Slot(self._max_result_bytes)
             self._slots.add(slot)
             self._nursery.start_soon(self._serve, buffer, slot, name=f"queue {buffer.name}")
@@ -158,9 +156,9 @@ class Executor:
             if slot.attempt and slot.job
         ]
 
-    def start_times(self) -> list[float]:
-        """Of the jobs that are running, by the monotonic clock. Safe from any thread."""
-        return [slot.started_at for slot in tuple(self._slots) if slot.attempt]
+    def running(self) -> list[tuple[Attempt, float]]:
+        """Each with its start, by the monotonic clock. Safe from any thread."""
+        return [(each, slot.started_at) for slot in tuple(self._slots) if (each := slot.attempt)]
 
     def in_flight(self) -> list[InFlight]:
         return [

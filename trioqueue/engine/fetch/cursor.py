@@ -49,6 +49,10 @@ class Cursor:
         """There may be new jobs."""
         self.look_at, self._is_notified = 0.0, True
 
+    def rewind(self) -> None:
+        """There is a job that it may have passed."""
+        self.look_at = self._rescan_at = 0.0
+
     def postpone(self, until: float) -> None:
         self.look_at = until
 

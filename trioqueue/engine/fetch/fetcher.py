@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Protocol
 
@@ -11,13 +12,14 @@ from trioqueue.engine.execute.executor import Executor
 from trioqueue.engine.fetch.peers import Peers
 from trioqueue.engine.fetch.planner import ClaimPlanner, Room
 from trioqueue.engine.fetch.releaser import StaleClaimReleaser
+from trioqueue.engine.fetch.suspects import SuspectPlanner
 from trioqueue.engine.record.activity import ActivityCounter
 from trioqueue.engine.record.observers import Observers
 from trioqueue.engine.record.recorder import Recorder
 from trioqueue.engine.wakeup import Wakeup
-from trioqueue.model.attempt import Attempt, Claim
+from trioqueue.model.attempt import Claim
 from trioqueue.model.outcomes import AttemptOutcome
-from trioqueue.store import claims
+from trioqueue.store import claims, suspects
 from trioqueue.store.claims import Claimed, ClaimRequest, QueueReport
 from trioqueue.store.connection.reconnecting import ReconnectingConnection, StatementFailed
 
@@ -51,6 +53,7 @@ class Fetcher:
         self,
         *,
         planners: Iterable[ClaimPlanner],
+        suspects: SuspectPlanner,
         connection: ReconnectingConnection,
         poll_interval: float,
         lease: LeaseView,
@@ -63,6 +66,7 @@ class Fetcher:
         peers: Peers,
     ) -> None:
         self._planners = {planner.buffer.name: planner for planner in planners}
+        self._suspects = suspects
         self._connection = connection
         self._poll_interval = poll_interval
         self._lease = lease
@@ -77,8 +81,6 @@ class Fetcher:
         self.answered_through = 0
         self.stopped = trio.Event()
         self._stopping = self._needs_room = False
-        # A job that may be killing its processes. One at a time, so that a crash has one culprit.
-        self._poison_candidate: Attempt | None = None
         # How long a pass of the loop takes, once that has cost a claim all its jobs. Usually 0.
         self._stall = 0.0
         self._starts_at_delivery: int | None = None
@@ -99,10 +101,11 @@ class Fetcher:
         if self._needs_room:
             self._wakeup.set()
 
+    def on_suspects(self) -> None:
+        self._suspects.notify()
+        self._wakeup.set()
+
     def on_saved(self, outcomes: Sequence[AttemptOutcome] = ()) -> None:
-        if self._poison_candidate is not None and self._poison_candidate.is_settled:
-            self._poison_candidate = None
-            self.notify()
         if any(planner.is_limited for planner in self._planners.values()):
             for queue in {outcome.attempt.claim.queue for outcome in outcomes}:
                 if self._planners[queue].is_limited:
@@ -116,6 +119,10 @@ class Fetcher:
     async def run(self) -> None:
         polled_at = -math.inf if self._planners else math.inf
         while not self._stopping:
+            if monotonic() >= self._suspects.list_at:
+                await self._list_suspects()
+                if self._stopping:
+                    break
             now = monotonic()
             interval = self._peers.poll_interval(self._poll_interval)
             if now >= polled_at + interval:
@@ -137,10 +144,23 @@ class Fetcher:
         await self._peers.leaving(self._connection)
         self.stopped.set()
 
+    async def _list_suspects(self) -> None:
+        waiting = []
+        self._suspects.begin_listing()
+        with suppress(StatementFailed):  # the lease's next renewal asks again
+            waiting = await suspects.waiting(self._connection, self._lease.worker)
+        self._suspects.listed(waiting, monotonic())
+
     def _room(self, now: float) -> Room:
         capacities, may_prefetch = self._executor.capacities, not self._stall
+        offer = self._suspects.offer(now, lambda: self._executor.is_idle and self._recorder.is_idle)
+        for queue in offer.renewed:
+            self._planners[queue].rewind()
         most = min((planner.most_prefetched for planner in self._planners.values()), default=0)
-        wanted = {name: each.wanted(now, most * may_prefetch) for name, each in capacities.items()}
+        wanted = {
+            name: each.wanted(now, most * (may_prefetch and each.kinds.isdisjoint(offer.kinds)))
+            for name, each in capacities.items()
+        }
         return Room(
             capacities=wanted,
             full=frozenset(
@@ -148,11 +168,12 @@ class Fetcher:
             ),
             may_prefetch=may_prefetch,
             start_within=2 * (_SLOW_REPLY + _PASSES * self._stall),
+            suspects=offer,
         )
 
     def _requests(self, now: float, room: Room) -> tuple[list[ClaimRequest], float]:
         """What to ask for now, and when to think again if that is nothing."""
-        requests, wake_at = [], math.inf
+        requests, wake_at = [], self._suspects.next_look(now)
         for planner in self._planners.values():
             most_unsaved = planner.buffer.concurrency + 2 * planner.most_prefetched
             if self._recorder.is_behind(most_unsaved):
@@ -184,7 +205,7 @@ class Fetcher:
                 number=number,
                 claimed_at=report.now,
                 expires_at=began if is_late else now + _STALE_AFTER + patience,
-                is_urgent=report.limited or report.poison_id is not None,
+                is_urgent=report.limited or request.suspects is not None,
             )
 
         self._releaser.expect(worker, number, began + _STALE_AFTER + patience)
@@ -195,7 +216,6 @@ class Fetcher:
                 number,
                 requests,
                 room.capacities,
-                take_poison=self._poison_candidate is None,
                 make_claim=make_claim,
             )
         except StatementFailed as failure:
@@ -238,9 +258,7 @@ class Fetcher:
             self._observers.measure("fetch.count", len(attempts), buffer.name)
         if attempts and self._starts_at_delivery is None:
             self._starts_at_delivery = self._starts()
-        if report.poison_id is not None and report.poison_id in (ids := [a.id for a in attempts]):
-            self._poison_candidate = attempts.pop(ids.index(report.poison_id))
-            self._executor.deliver(buffer, [self._poison_candidate], first=True)
+        self._suspects.answered(buffer.name, claimed, monotonic())
         waited = None
         if attempts:
             waited = report.now - max(attempts[0].run_at, attempts[0].created_at)

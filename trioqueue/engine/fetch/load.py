@@ -38,7 +38,7 @@ class LoadMeter:
         """Whether others should take new jobs too: it is short of CPU, or a job has turned slow."""
         now, cpu = monotonic(), process_time()
         is_busy = cpu - self._cpu > _BUSY_CPU * (now - self._sampled_at)
-        slow = [at for at in self._executor.start_times() if at < now - _SLOW_JOB]
+        slow = [at for _, at in self._executor.running() if at < now - _SLOW_JOB]
         has_turned_slow = any(at >= self._sampled_at - _SLOW_JOB for at in slow)
         self._sampled_at, self._cpu, self._slow_jobs = now, cpu, len(slow)
         if is_busy:

@@ -7,6 +7,7 @@ import attrs
 
 from trioqueue.engine.execute.buffer import QueueBuffer
 from trioqueue.engine.fetch.cursor import Cursor
+from trioqueue.engine.fetch.suspects import Offer
 from trioqueue.store.claims import Claimed, ClaimRequest, Position
 
 _MOST_JOBS_PREFETCHED = 2000
@@ -24,6 +25,7 @@ class Room:
     may_prefetch: bool = True
     # The most seconds from the claim to the start of its jobs.
     start_within: float = 2.0
+    suspects: Offer = attrs.Factory(Offer)
 
 
 class ClaimPlanner:
@@ -59,6 +61,10 @@ class ClaimPlanner:
         for cursor in self._cursors.values():
             cursor.notify()
 
+    def rewind(self) -> None:
+        for cursor in self._cursors.values():
+            cursor.rewind()
+
     def look_at(self, when: float) -> None:
         for cursor in self._cursors.values():
             cursor.postpone(when)
@@ -93,6 +99,7 @@ class ClaimPlanner:
         ):
             may_prefetch = room.may_prefetch and not self._forbids_prefetch
             wanted = buffer.wanted(now, self.most_prefetched if may_prefetch else 0)
+            wanted = min(wanted, room.suspects.most.get(buffer.name, wanted))
         all_started = not buffer.waiting
         if not (wanted or (self._must_confirm_starts and all_started) or self._has_unpromoted):
             return None
@@ -104,6 +111,7 @@ class ClaimPlanner:
         return ClaimRequest(
             queue=buffer.name,
             kinds=kinds,
+            suspects=room.suspects.ids.get(buffer.name),
             wanted=wanted,
             free=buffer.free,
             runners=self._runners if runners != {None} else None,
@@ -118,7 +126,7 @@ class ClaimPlanner:
         )
 
     def answered(self, claimed: Claimed, now: float, took: float) -> None:
-        """After its jobs have been delivered. A poison-job candidate is not among its attempts."""
+        """After its jobs have been delivered."""
         report, last = claimed.report, None
         if claimed.attempts:
             attempt = claimed.attempts[-1]
@@ -128,7 +136,7 @@ class ClaimPlanner:
         self.is_limited, self._forbids_prefetch = report.limited, report.forbids_prefetch
         self._has_unpromoted = report.unpromoted
         if not report.missed_turn:
-            has_claimed = last is not None or report.poison_id is not None
+            has_claimed = last is not None
             self._must_confirm_starts = report.rated and (has_claimed or bool(self.buffer.waiting))
 
     def refused(self, retry_at: float) -> None:

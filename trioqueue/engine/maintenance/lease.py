@@ -151,8 +151,14 @@ class Lease:
     async def _rescue(self) -> None:
         if not (rescued := await workers.rescue(self._connection, self.worker)):
             return
-        logger.warning("rescued %d jobs from a process that has died", len(rescued))
+        logger.warning(
+            "rescued %d jobs from a process that has died; %d are known to have started",
+            len(rescued),
+            sum(job.had_started for job in rescued),
+        )
         for job in rescued:
             if job.state is State.DISCARDED:
-                logger.error("job %d is discarded: its process died five times", job.id)
+                logger.error("job %d (%s) is discarded: %s", job.id, job.kind, job.error)
+            elif job.suspicion is not None and not job.state.is_final:
+                logger.warning("job %d (%s) is a suspect: %s", job.id, job.kind, job.suspicion)
         self._holder.on_rescued(rescued)

@@ -18,15 +18,18 @@ return case when state in ('scheduled', 'retryable') and run_at <= statement_tim
 
 create view {schema}.any_job as
     select id, kind, queue, {schema}.shown_state(state, run_at) as state,
-           {args} as args, null::text as result, attempt, max_attempts, crashes, interruptions,
-           priority, key, tags, metadata, errors, created_at, run_at, started_at,
+           {args} as args, null::text as result, attempt, max_attempts, {crashes} as crashes,
+           interruptions, priority, key, tags, metadata, errors, created_at, run_at, started_at,
            null::timestamptz as finished_at, message_id, args_hints, null::text as result_error,
-           worker_id
+           worker_id,
+           case when suspect then (
+               select {schema}.suspicion(its) from {schema}.suspect as its where job_id = id
+           ) end as suspicion
     from {schema}.job
     union all
     select id, kind, queue, state, {args}, result, attempt, max_attempts, crashes, interruptions,
            priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at,
-           message_id, args_hints, result_error, worker_id
+           message_id, args_hints, result_error, worker_id, null
     from {schema}.finished_job;
 
 create view {schema}.live_worker as

@@ -79,7 +79,7 @@ end $$;
 
 -- Any outcome but completion.
 create type {schema}.outcome as (
-    -- failed, snoozed, cancelled, interrupted, released, unfit or crashed
+    -- failed, snoozed, cancelled, interrupted, released or unfit
     cause text,
     state {schema}.state,
     delay float8,
@@ -101,16 +101,16 @@ declare
 begin
     with changed as (
         update {schema}.job as job
-        set (state, run_at, attempt, crashes, interruptions, errors, worker_id, unfit_for) = (
+        set (state, run_at, attempt, suspect, interruptions, errors, worker_id, unfit_for) = (
             select next.state,
                    case when outcome.cause in ('failed', 'snoozed') and not next.is_final
                         then statement_timestamp() + {schema}.seconds(outcome.delay)
                         else job.run_at end,
                    job.attempt - (job.state = 'running'
                                   and outcome.cause not in ('failed', 'cancelled'))::integer,
-                   job.crashes + (outcome.cause = 'crashed')::integer,
+                   case when outcome.cause not in ('failed', 'snoozed') then job.suspect end,
                    job.interruptions + (outcome.cause = 'interrupted')::integer,
-                   {schema}.add_error(job.errors, job.attempt, reason.error, outcome.traceback),
+                   {schema}.add_error(job.errors, job.attempt, outcome.error, outcome.traceback),
                    case when next.is_final then job.worker_id end,
                    case when outcome.cause <> 'unfit' then job.unfit_for
                         else job.worker_id
@@ -120,18 +120,9 @@ begin
                 null::{schema}.outcome,
                 coalesce(p_outcomes -> {schema}.token(job.claim, job.id), p_default)
             ) as outcome,
-            lateral (select outcome.cause = 'crashed' and job.crashes + 1 >= {fatal_crashes}) as fatal (crash),
             lateral (
-                select case when fatal.crash
-                            then 'its process died five times while it was running'
-                            else outcome.error end
-            ) as reason (error),
-            lateral (
-                select case when job.cancel_requested then 'cancelled'
-                            when fatal.crash then 'discarded'
-                            else outcome.state end,
-                       job.cancel_requested or fatal.crash
-                           or outcome.state in ('cancelled', 'discarded')
+                select case when job.cancel_requested then 'cancelled' else outcome.state end,
+                       job.cancel_requested or outcome.state in ('cancelled', 'discarded')
             ) as next (state, is_final)
         )
         where ctid = any(p_rows)

@@ -5,6 +5,8 @@ create type {schema}.claim_request as (
     worker bigint,
     queue text,
     kinds text[],
+    -- The only suspects that it may take.
+    suspects bigint[],
     wanted integer,
     -- How many of `wanted` would start at once.
     free integer,
@@ -136,7 +138,7 @@ create type {schema}.candidate as (
 -- Key by key, the jobs that may start, up to the key's entry in `p_counts` or else `p_most`.
 -- In an ordered queue that is its first job: the one that has started, or else the oldest.
 create function {schema}.startable(
-    p_queue {schema}.queue, p_request {schema}.claim_request, p_running jsonb, p_poison tid,
+    p_queue {schema}.queue, p_request {schema}.claim_request, p_running jsonb,
     p_keys text[], p_counts integer[], p_most integer
 ) returns setof {schema}.candidate
 language sql stable as $$
@@ -156,18 +158,16 @@ language sql stable as $$
     ) as free,
     lateral (
         select address, priority, run_at, id from (
-            select ctid as address, priority, run_at, id, state, kind, unfit_for, crashes
+            select ctid as address, priority, run_at, id, state, kind, unfit_for, suspect, crashes
             from {schema}.job
             where queue = p_queue.name and key = free.key
             order by started_at is null, id limit 1
         ) as first
-        where p_queue.ordered and state = 'available' and {fits}
-          and (not {may_be_poison} or address = p_poison)
+        where p_queue.ordered and {is_ready} and {fits}
         union all (
             select ctid, priority, run_at, id from {schema}.job
             where not p_queue.ordered and queue = p_queue.name and key = free.key
-              and state = 'available' and {fits}
-              and (not {may_be_poison} or ctid = p_poison)
+              and state = 'available' and (crashes < 3) is true and {fits}
             order by priority, run_at, id limit free.room
         )
     ) as job
@@ -219,7 +219,7 @@ begin
 
         select array_agg(address), max(key) into v_found, v_last_found from (
             select address, key from {schema}.startable(
-                p_queue, p_request, p_running, null,
+                p_queue, p_request, p_running,
                 array(select key from unnest(v_keys) as key where not p_tried ? key),
                 null, p_wanted
             )
@@ -250,7 +250,7 @@ end $$;
 
 -- The jobs to claim from a queue with limits on its keys, and what to tell the worker.
 create function {schema}.pick_by_key(
-    p_queue {schema}.queue, p_request {schema}.claim_request, p_wanted integer, p_poison tid,
+    p_queue {schema}.queue, p_request {schema}.claim_request, p_wanted integer,
     out rows tid[], out report jsonb
 )
 language plpgsql as $$
@@ -269,10 +269,6 @@ begin
         order by priority, run_at, id limit v_size
     );
     v_first := v_front[1];
-    v_front := v_front || array(
-        select (ctid, priority, run_at, id, key)::{schema}.candidate from {schema}.job
-        where ctid = p_poison
-    );
     rows := '{}'; report := '{}';
     if v_front = '{}' then
         return;
@@ -289,7 +285,7 @@ begin
     rows := array(
         select address from (
             select * from {schema}.startable(
-                p_queue, p_request, v_running, p_poison, v_keys, v_counts, p_wanted
+                p_queue, p_request, v_running, v_keys, v_counts, p_wanted
             )
             union all
             select * from unnest(v_front) where key is null

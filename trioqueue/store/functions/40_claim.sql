@@ -76,7 +76,7 @@ end $$;
 -- Chooses and locks the jobs to claim from one queue. `report` is for the worker.
 create function {schema}.pick(
     p_queue {schema}.queue, p_request {schema}.claim_request, p_wanted integer,
-    p_take_poison boolean, out rows tid[], out report jsonb, inout capacities jsonb
+    out rows tid[], out report jsonb, inout capacities jsonb
 )
 language plpgsql as $$
 declare
@@ -86,24 +86,12 @@ declare
     v_chosen tid[];
     v_found integer;
     v_bytes bigint;
-    v_poison tid;
-    v_poison_id bigint;
     v_more boolean;
 begin
-    if p_take_poison then
-        select ctid, id into v_poison, v_poison_id from {schema}.job
-        where queue = p_request.queue and state = 'available' and {may_be_poison} and {fits}
-        -- At random under limits by key, since the oldest one's key may be held up for long.
-        order by case when v_by_key then random() end, run_at limit 1
-        for update skip locked;
-    end if;
     report := '{}';
     if v_by_key then
         select * into v_chosen, report
-        from {schema}.pick_by_key(p_queue, p_request, p_wanted, v_poison);
-        if not v_poison = any(v_chosen) then
-            v_poison := null; v_poison_id := null;
-        end if;
+        from {schema}.pick_by_key(p_queue, p_request, p_wanted);
     end if;
 
     -- Two statements, since setting up both halves of a union costs more than claiming one job.
@@ -111,7 +99,7 @@ begin
         select {within_bytes} into rows, v_found, v_bytes
         from (select *, sum(size) over (rows unbounded preceding) as total from (
             select ctid, {schema}.weight({args}, metadata, errors) as size from {schema}.job
-            where ctid = any(array_remove(v_chosen, v_poison))
+            where ctid = any(v_chosen)
               and (state = 'available') is true and {is_takeable}
             order by priority, run_at, id
             for update skip locked
@@ -123,7 +111,7 @@ begin
             where queue = p_request.queue and {is_ready} and {is_past_cursor}
               and {fits} and {is_takeable}
             order by priority, run_at, id
-            limit p_wanted - (v_poison is not null)::integer
+            limit p_wanted
             for update skip locked
         ) as picked) as sized;
     end if;
@@ -134,7 +122,7 @@ begin
     end if;
 
     v_more := v_found > coalesce(cardinality(rows), 0)
-        or v_found + (v_poison is not null)::integer >= p_wanted
+        or v_found >= p_wanted
         or coalesce((report -> 'more')::boolean, false);
     if not v_more and v_by_key is not true and clock_timestamp() > v_began + interval '1 ms' then
         -- It has passed many rows that are dead, locked or of other kinds. The next need not.
@@ -147,19 +135,15 @@ begin
             order by priority desc, run_at desc, id desc limit 1
         ), '{}');
     end if;
-    if v_poison is not null then
-        rows := rows || v_poison;
-    end if;
-    report := report || jsonb_build_object(
-        'more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1), 'poison_id', v_poison_id
-    );
+    report := report
+        || jsonb_build_object('more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1));
 end $$;
 
 -- Claims from several queues, and gives a row for each: a report on the queue, and a column of
 -- values for each field of its jobs, in running order. No row at all means that it was refused.
 -- `p_capacities` says, by runner, how many jobs it can take over all the queues.
 create function {schema}.claim_jobs(
-    p_worker bigint, p_claim bigint, p_requests jsonb, p_capacities jsonb, p_take_poison boolean
+    p_worker bigint, p_claim bigint, p_requests jsonb, p_capacities jsonb
 ) returns table (
     report text, ids bigint[], kinds text[], encoded_args text[], attempts integer[],
     most_attempts integer[], priorities integer[], run_times float8[], creation_times float8[],
@@ -209,11 +193,11 @@ begin
         v_rows := null; v_report := '{}'; v_next_due := null; v_unpromoted := false;
 
         if v_queue.paused is not true then
-            -- One look spares most claims three: for delayed jobs, retries and poison candidates.
+            -- One look spares most claims two: for delayed jobs and for retries.
             v_has_others := exists (
                 select from {schema}.job
                 where queue = v_request.queue and {is_not_ready}
-                  and state = any('{scheduled,available,retryable}')
+                  and state = any('{scheduled,retryable}')
             );
             if v_has_others then
                 v_next_due := {schema}.promote(v_request.queue);
@@ -231,12 +215,9 @@ begin
             elsif v_allowed = 0 then
                 v_report := '{"more": true}';
             else
-                v_picked := {schema}.pick(
-                    v_queue, v_request, v_allowed, p_take_poison and v_has_others, p_capacities
-                );
+                v_picked := {schema}.pick(v_queue, v_request, v_allowed, p_capacities);
                 v_rows := v_picked.rows; v_report := v_picked.report;
                 p_capacities := v_picked.capacities;
-                p_take_poison := p_take_poison and v_report -> 'poison_id' = 'null';
             end if;
             if v_allowed < least(v_request.free, v_request.wanted)
                and coalesce(cardinality(v_rows), 0) >= v_allowed then

@@ -32,6 +32,10 @@ begin
                ? {schema}.token(claim, id)) is not true
         for update skip locked
     );
+    if p_cause = 'crashed' then
+        return query select * from {schema}.rescue_jobs(p_worker, v_rows);
+        return;
+    end if;
     return query
     select id, state
     from {schema}.apply_outcomes(
@@ -129,7 +133,9 @@ create view {schema}.rescuable as
     );
 
 create function {schema}.rescue(p_rescuer bigint)
-returns table (id bigint, queue text, state text)
+returns table (
+    id bigint, kind text, queue text, state text, had_started boolean, suspicion text, error text
+)
 language plpgsql as $$
 #variable_conflict use_column
 declare
@@ -146,7 +152,10 @@ begin
         then
             v_ids := array(select id from {schema}.retire(v_worker, 'crashed'));
             return query
-            select id, queue collate "default", state::text from {schema}.any_job
+            select id, kind collate "default", queue collate "default", state::text, had_started,
+                   case when {schema}.must_run_alone(its) then suspicion end,
+                   errors -> -1 ->> 'error'
+            from {schema}.any_job join {schema}.suspect as its on job_id = id
             where id = any(v_ids);
         end if;
     end loop;
@@ -165,7 +174,7 @@ $$;
 create function {schema}.renew(p_worker bigint, p_longest_gap float8, p_load integer)
 returns table (
     cancels text[], can_rescue boolean, must_sweep boolean, must_report boolean,
-    leads boolean, rank bigint, peers bigint
+    has_suspects boolean, leads boolean, rank bigint, peers bigint
 )
 language plpgsql {fixed_plans} as $$
 declare
@@ -192,6 +201,7 @@ begin
                 where id < p_worker and renewed_at > clock_timestamp() - interval '3 seconds'
             ),
             exists (select from {schema}.unreported),
+            {schema}.has_suspects(p_worker),
             v_leads, rank, peers;
     end if;
 end $$;

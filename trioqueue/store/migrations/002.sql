@@ -16,13 +16,20 @@ alter table {schema}.worker
     -- It listens for new jobs on behalf of its group, until a less loaded one does.
     add column leads boolean not null default false,
     -- What `schedules` held before it began to shut down.
-    add column resigned_schedules jsonb;
+    add column resigned_schedules jsonb,
+    -- The jobs that it was running when it last said.
+    add column started bigint[],
+    add column started_as_of timestamptz;
 
 alter table {schema}.job
     -- The `kind_shape` version of the producer's class. Null if it had none; 0 for a job from 0.1.0.
     add column args_version integer default 0,
     -- What the args' JSON cannot say, such as which fields were set.
     add column args_hints text,
+    -- True if its row in `suspect` applies, and else null.
+    add column suspect boolean,
+    -- Those that would take `crashes` past 2, and so the job out of `job_ready`.
+    add column more_crashes smallint,
     -- The workers that have found the args to be from newer code than theirs.
     add column unfit_for bigint[];
 
@@ -62,6 +69,21 @@ create table if not exists {schema}.retention (
     state {schema}.state,
     seconds float8,
     primary key (queue, state)
+);
+
+-- The jobs that were held by a process that died, and have not ended an attempt since.
+create table if not exists {schema}.suspect (
+    job_id bigint primary key,
+    -- How many such processes there were, and how many of those deaths are pinned on it.
+    deaths integer not null,
+    pinned integer not null,
+    -- How many jobs, itself included, may have caused the last one.
+    crowd integer not null,
+    -- The most seconds from its claim to a death.
+    lasted float8 not null,
+    -- Of the last death: whether the job is known to have started, and when it was rescued.
+    had_started boolean not null,
+    since timestamptz not null
 );
 
 -- Jobs that a caller's transaction cancelled. Once it has committed, a worker runs their hooks.

@@ -1,5 +1,5 @@
 -- name: claim_jobs
-select * from {schema}.claim_jobs(%s, %s, %s::jsonb, %s::jsonb, %s)
+select * from {schema}.claim_jobs(%s, %s, %s::jsonb, %s::jsonb)
 
 -- name: large_args
 select job_id, body from {schema}.large_args where job_id = any(%s::bigint[])
@@ -20,4 +20,5 @@ select {schema}.complete_job(
 
 -- name: ended_attempts
 select queue, state::text, date_part('epoch', coalesce(started_at, finished_at)), {attempt_fields}
-from {schema}.finished_job where id = any(%s::bigint[])
+from {schema}.finished_job, (select null::smallint) as none (more_crashes)
+where id = any(%s::bigint[])

@@ -53,6 +53,7 @@ from (
 -- name: fits
 -- Whether the worker that made `p_request` can take the job.
 kind = any(p_request.kinds) and (unfit_for is null or p_request.worker <> all(unfit_for))
+and (suspect is null or id = any(p_request.suspects))
 
 -- name: attempt_fields
 -- What a worker is told of a job, in the order of the fields of `Attempt`. Args that were set
@@ -60,15 +61,8 @@ kind = any(p_request.kinds) and (unfit_for is null or p_request.worker <> all(un
 id, kind collate "default", args, attempt, max_attempts, priority,
 date_part('epoch', run_at) as run_at, date_part('epoch', created_at) as created_at,
 key collate "default",
-{schema}.details(crashes, interruptions, tags, metadata, errors, args_hints) as details,
+{schema}.details({crashes}, interruptions, tags, metadata, errors, args_hints) as details,
 message_id, args_version
-
--- name: may_be_poison
--- After this many crashes it may be what kills its process, so a process runs one such at a time.
-(crashes >= 3)
-
--- name: fatal_crashes
-5
 
 -- name: is_ready
 -- The condition of the index `job_ready`, word for word.
@@ -76,7 +70,7 @@ state = 'available' and crashes < 3
 
 -- name: is_not_ready
 -- The condition of the index `job_not_ready`.
-(state <> 'available' or {may_be_poison})
+(state <> 'available' or crashes >= 3)
 
 -- name: is_past_cursor
 (priority, run_at, id)
@@ -95,7 +89,7 @@ insert into {schema}.finished_job (
     {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
     finished_at, state, result, result_error, errors
 )
-select {lifelong}, run_at, started_at, worker_id, claim, attempt, crashes,
+select {lifelong}, run_at, started_at, worker_id, claim, attempt, {crashes},
        statement_timestamp(), coalesce(p_state, state), {schema}.result_of(given), given ->> 'error',
        {schema}.add_error(errors, attempt, given ->> 'error', null)
 from (

@@ -1,7 +1,7 @@
 -- name: record
 id, kind, queue, state::text, args, result, attempt, max_attempts, crashes, interruptions,
 priority, key, tags, metadata, errors::text, created_at, run_at, started_at, finished_at,
-message_id, result_error, worker_id
+message_id, result_error, worker_id, suspicion
 
 -- name: get_jobs
 select {record} from {schema}.any_job where id = any(%s::bigint[])
