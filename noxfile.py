@@ -34,6 +34,7 @@ SHORT_SUITE = [
     "tests/operating/test_dev.py",
     "tests/plugins/test_otel_plugin.py",
     "tests/plugins/test_prometheus_plugin.py",
+    "tests/plugins/test_sentry_plugin.py",
     "tests/shutdown/test_run_command.py",
 ]
 # With `-k django`, these are the tests of the integration.
