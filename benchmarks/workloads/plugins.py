@@ -48,6 +48,20 @@ def opentelemetry(sampled):
     )
 
 
+def sentry():
+    """With the SDK, but a transport that sends nothing, and no span sampled."""
+    import sentry_sdk
+
+    from trioqueue.integrations.sentry import Sentry
+
+    class Nowhere(sentry_sdk.Transport):
+        def capture_envelope(self, envelope):
+            pass
+
+    sentry_sdk.init(transport=Nowhere(), auto_enabling_integrations=False)
+    return Sentry()
+
+
 PLUGINS = {
     "no plugin": None,
     "an unused plugin": Unused,
@@ -56,14 +70,15 @@ PLUGINS = {
     "Prometheus": prometheus,
     "OpenTelemetry, no span sampled": lambda: opentelemetry(0),
     "OpenTelemetry, every span": lambda: opentelemetry(1),
+    "Sentry": sentry,
 }
 
 
 def measure(trial, jobs):
     rates, costs = {}, {}
     for name in PLUGINS:
-        # It is several times slower, and would take up most of the run.
-        count = max(jobs // 5, 1) if name.startswith("OpenTelemetry") else jobs
+        # These are several times slower, and would take up most of the run.
+        count = max(jobs // 5, 1) if name.startswith(("OpenTelemetry", "Sentry")) else jobs
         trial.call(insert, name, count)
         done = trial.clear(work, name, count)
         costs[f"worker CPU µs/job, {name}"] = done.cpu_seconds / count * 1e6
