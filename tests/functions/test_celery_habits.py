@@ -39,6 +39,8 @@ async def with_arguments(x): ...
         (lambda: app.function(retry_backoff=True), ConfigurationError, "trioqueue.backoff"),
         (lambda: app.function(time_limit=5), ConfigurationError, "write timeout="),
         (lambda: app.function(qeue="a"), ConfigurationError, "did you mean 'queue'"),
+        (lambda: trioqueue.job("a", acks_late=True), ConfigurationError, "always runs again"),
+        (lambda: app.sync.jobs.result(1, 30), trioqueue.UsageError, "write timeout=30"),
         (lambda: trioqueue.App(broker="redis://"), ConfigurationError, "in PostgreSQL"),
         (lambda: add.sync.insert(1, countdown=5), TypeError, "add.options(...).insert(...)"),
         (lambda: add.options(countdown=5).sync.insert(1), InvalidJob, "write delay="),

@@ -7,6 +7,7 @@ import pickle
 import threading
 from datetime import UTC, datetime
 from decimal import Decimal
+from unittest import mock
 from uuid import UUID
 
 import attrs
@@ -16,7 +17,7 @@ import trio.lowlevel
 
 import trioqueue
 from support.apps import PATIENCE, Work, finish, finish_all
-from trioqueue import ConfigurationError, InvalidJob, UsageError, testing
+from trioqueue import ConfigurationError, InvalidJob, Job, UsageError, testing
 
 router = trioqueue.Router()
 
@@ -113,7 +114,7 @@ async def test_it_takes_the_options_of_a_kind_and_of_an_insert(app):
 
 
 def test_it_takes_every_option_that_a_class_does():
-    _, *of_a_class = inspect.signature(trioqueue.job).parameters
+    _, *of_a_class, _ = inspect.signature(trioqueue.job).parameters
     assert list(trioqueue.KindOptions.__annotations__) == of_a_class
 
 
@@ -154,6 +155,19 @@ async def test_a_decorator_under_it_is_part_of_the_job():
     assert (await testing.perform(app, add.args(1, 2))).result == 6
 
 
+def test_frameworks_can_tell_an_async_def_and_tests_can_patch_an_insert():
+    @trioqueue.App().function
+    async def fetch(url: str): ...
+
+    assert (inspect.iscoroutinefunction(fetch), inspect.iscoroutinefunction(read_text)) == (
+        True,
+        False,
+    )
+    with mock.patch.object(fetch.sync, "insert") as insert:
+        fetch.sync.insert("a")
+    insert.assert_called_once_with("a")
+
+
 def test_a_function_and_its_args_can_be_pickled():
     assert pickle.loads(pickle.dumps(read_text)) is read_text
     assert pickle.loads(pickle.dumps(read_text.args(7))) == read_text.args(7, "eng")
@@ -165,8 +179,12 @@ async def test_wrong_arguments_are_refused_at_the_insert(app):
     def resize(photo: int): ...
 
     async with app.connect():
-        with pytest.raises(TypeError, match=r"arguments of resize: missing 1 .*'photo'"):
+        with pytest.raises(TypeError, match=r"arguments of resize: missing a required .*'photo'"):
             await resize.insert()
+        with pytest.raises(TypeError, match="too many positional arguments"):
+            await resize.insert(1, 2)
+        with pytest.raises(InvalidJob, match=r"pass what its \.args\(\.\.\.\) gives"):
+            await app.insert(resize(1))
         with pytest.raises(InvalidJob, match=r"resize\.photo"):
             await resize.insert("seven")
         for whole in (resize, resize.args):
@@ -187,6 +205,7 @@ async def test_a_function_of_a_router_that_no_app_includes_says_so():
 
 def method(self, n: int): ...
 def handler(job: trioqueue.Job[Work]): ...
+def quoted(job: "Job[Work]"): ...
 def private(_n: int): ...
 def generator():
     yield
@@ -197,6 +216,7 @@ def generator():
     [
         (method, r"method takes self.*current_job\(\)"),
         (handler, "handler takes a Job"),
+        (quoted, "quoted takes a Job"),
         (private, "begins with _ is not stored"),
         (generator, "must return its result"),
         (Page, "Page is a class"),

@@ -1,6 +1,7 @@
 """`@app.function`: a function that is both a kind of job and its handler."""
 
 import functools
+import inspect
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
@@ -21,6 +22,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
+# With the last three, `inspect` knows an `async def` for one, so that frameworks await its calls.
+_COPIED = *functools.WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__"
 _OPTIONS = {"conn", *InsertOptions.__annotations__, *celery.OPTIONS}
 
 
@@ -40,7 +43,7 @@ class Insertable(Generic[P, T]):
         """The app that includes it, chosen as `Topic.app` is if several do."""
         return self._router._app_of("function", self._kind.name)
 
-    @property
+    @functools.cached_property  # one object, so that a test can patch its `insert`
     def sync(self) -> "SyncInsertable[P, T]":
         """`insert`, blocking."""
         return SyncInsertable(self)
@@ -63,8 +66,11 @@ class Insertable(Generic[P, T]):
         try:
             return self._bind(*args, **kwargs)
         except TypeError as error:
-            name = self._kind.cls.__name__
-            problem = str(error).rpartition("__init__() ")[2]
+            name, problem = self._kind.cls.__name__, str(error)
+            try:
+                inspect.signature(self._bind).bind(*args, **kwargs)
+            except TypeError as plainer:  # the other speaks of an `__init__`, and counts its `self`
+                problem = str(plainer)
             if any(f"'{option}'" in problem for option in kwargs.keys() & _OPTIONS):
                 problem += f"; for the job's options, write {name}.options(...).insert(...)"
             raise TypeError(f"{name}.insert takes the arguments of {name}: {problem}") from None
@@ -91,7 +97,7 @@ class Function(Insertable[P, T], Generic[P, R, T]):
     def __init__(
         self, router: "Router", kind: Kind, args: Callable[P, Call[T]], function: Callable[P, R]
     ) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, _COPIED)
         super().__init__(router, kind, args, {})
         self._function = function
         #: The name of its kind.

@@ -3,6 +3,7 @@
 import builtins
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from datetime import timedelta
 from time import monotonic
 from typing import Any, TypeVar, Unpack, overload
 
@@ -12,7 +13,7 @@ from trioqueue.app.api import Api
 from trioqueue.model.checks import check_id, check_int
 from trioqueue.model.codec import from_json
 from trioqueue.model.durations import Duration, to_seconds
-from trioqueue.model.errors import DuplicateJob, InvalidJob, JobChanged, JobNotFound
+from trioqueue.model.errors import DuplicateJob, InvalidJob, JobChanged, JobNotFound, UsageError
 from trioqueue.model.filters import (
     JobFilters,
     Selection,
@@ -113,6 +114,8 @@ class Jobs(Api):
         plain JSON. Raises `JobFailed` if the job was discarded or cancelled, and `InvalidJob` if
         its result could not be stored, or does not fit the type.
         """
+        if isinstance(type, int | float | timedelta):
+            raise UsageError(f"the second argument of result is a type; write timeout={type!r}")
         record = await self.wait(job.id if isinstance(job, Inserted) else job, timeout)
         handler = self._client.registry.handlers.get(record.kind)
         return read_result(record, type, handler.function if handler else None)

@@ -1,9 +1,9 @@
 """`@trioqueue.job`: marks a class as the args of a kind of job. Nothing is registered."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Never, TypedDict, TypeVar
 
-from trioqueue.model.checks import check_name, check_text
+from trioqueue.model.checks import check_keywords, check_name, check_text
 from trioqueue.model.codec import Codec
 from trioqueue.model.durations import Duration
 from trioqueue.model.errors import ConfigurationError
@@ -59,6 +59,7 @@ def job(
     plugins: Iterable[Plugin] = (),
     aliases: Iterable[str] = (),
     ignored_fields: Iterable[str] = (),
+    **unknown: Never,
 ) -> Callable[[type[T]], type[T]]:
     """Mark an attrs class, a dataclass or a pydantic model as the args of the jobs of `kind`.
 
@@ -69,6 +70,7 @@ def job(
     A job with a field that the class has never had waits for newer code. `ignored_fields` names
     fields to drop instead, such as `["note", "lines[].colour"]`, or `["*"]` for all.
     """
+    check_keywords(unknown, KindOptions.__annotations__, "option", ConfigurationError)
     if isinstance(kind, type):
         raise ConfigurationError(f'name the kind: @trioqueue.job("{kind.__name__.lower()}")')
     check_name(kind, "kind", ConfigurationError)

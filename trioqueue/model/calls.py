@@ -23,7 +23,7 @@ class Parameters:
         self._signature = _signature_of(function)
         parameters = self._signature.parameters.values()
         for parameter in parameters:
-            _check(function.__name__, parameter)
+            _check(function, parameter)
         self._are_all_named = all(parameter.kind in _BY_NAME for parameter in parameters)
         namespace = {
             # Where annotations that are strings will be looked up.
@@ -69,22 +69,25 @@ def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def _check(function: str, parameter: Parameter) -> None:
-    name, annotation = parameter.name, parameter.annotation
+def _check(function: Callable[..., Any], parameter: Parameter) -> None:
+    name, annotation, called = parameter.name, parameter.annotation, function.__name__
     if name in ("self", "cls"):
         raise ConfigurationError(
-            f"{function} takes {name}, which cannot be stored; make it a plain function, which "
+            f"{called} takes {name}, which cannot be stored; make it a plain function, which "
             "finds its job with trioqueue.current_job()"
         )
-    written = annotation.partition("[")[0] if isinstance(annotation, str) else None
-    if getattr(annotation, "__origin__", annotation) is Job or written == "trioqueue.Job":
+    if isinstance(annotation, str):
+        written = annotation.partition("[")[0]
+        names = getattr(inspect.unwrap(function), "__globals__", {})
+        annotation = Job if written == "trioqueue.Job" else names.get(written)
+    if getattr(annotation, "__origin__", annotation) is Job:
         raise ConfigurationError(
-            f"{function} takes a Job; drop {name} and call trioqueue.current_job(), or declare a "
+            f"{called} takes a Job; drop {name} and call trioqueue.current_job(), or declare a "
             "class of args and use @app.handler"
         )
     if name.startswith("_"):
         raise ConfigurationError(
-            f"{function} takes {name}, but a name that begins with _ is not stored; rename it"
+            f"{called} takes {name}, but a name that begins with _ is not stored; rename it"
         )
 
 

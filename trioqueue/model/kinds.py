@@ -95,7 +95,10 @@ def kind_of(cls: object, error: type[Exception]) -> Kind:
     kind: Kind | None = getattr(cls, "__dict__", {}).get(KIND_ATTRIBUTE)
     if kind is None:
         name = getattr(cls, "__name__", cls)
-        raise error(f'{name} is not a kind of job; mark its class with @trioqueue.job("name")')
+        raise error(
+            f'{name} is not a kind of job; mark its class with @trioqueue.job("name"), or for an '
+            "@app.function, pass what its .args(...) gives"
+        )
     return kind
 
 
