@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -76,6 +76,18 @@ class Trial:
             cpu = worker.receive()
             seconds = self.wait_until_finished(last=last) - start
             return Cleared(seconds, cpu, self.wal_position() - wal, worker.peak_memory_mib())
+
+    def clear_together(self, processes: int, role: Role, *args: object) -> float:
+        """The seconds that several workers take."""
+        self.execute("analyze")
+        with ExitStack() as stack:
+            workers = [stack.enter_context(self.spawn(role, *args)) for _ in range(processes)]
+            for worker in workers:
+                worker.wait_until_ready()
+            start = time.perf_counter()
+            for worker in workers:
+                worker.start()
+            return self.wait_until_finished(pause=0.05) - start
 
     def wait_until_finished(self, pause: float = 0.002, last: str = "") -> float:
         """The `perf_counter` time at which the database first showed no unfinished job."""

@@ -1,8 +1,5 @@
 """Workers clear a backlog of jobs that was inserted and analysed beforehand."""
 
-import time
-from contextlib import ExitStack
-
 from benchmarks import network, roles
 from benchmarks.shape import PLAIN
 
@@ -46,14 +43,6 @@ def measure_processes(trial, jobs):
 
 def _rate_of(processes, trial, jobs):
     trial.call(roles.insert_in_batches, jobs)
-    trial.execute("analyze")
-    with ExitStack() as stack:
-        workers = [stack.enter_context(trial.spawn(roles.work, jobs)) for _ in range(processes)]
-        for worker in workers:
-            worker.wait_until_ready()
-        start = time.perf_counter()
-        for worker in workers:
-            worker.start()
-        seconds = trial.wait_until_finished(pause=0.05) - start
+    seconds = trial.clear_together(processes, roles.work, jobs)
     trial.verify(completed=jobs)
     return jobs / seconds

@@ -13,6 +13,8 @@ TASKS = {
     "nothing_async": ("async no-op", 0.2),
 }
 COMMITTED_ALONE = 500
+# A worker of django-tasks-db runs one task at a time, so it takes several to fill the cores.
+PROCESSES = 4
 
 
 def measure(trial, size):
@@ -22,9 +24,12 @@ def measure(trial, size):
         trial.call(enqueue_together, name, jobs)
         figures[f"jobs/s, {label}"] = jobs / trial.clear(work, jobs).seconds
         trial.verify(completed=done)
+    trial.call(enqueue_together, "nothing", size)
+    seconds = trial.clear_together(PROCESSES, work, size)
+    figures[f"jobs/s, no-op, {PROCESSES} processes"] = size / seconds
     alone = min(size * 10, COMMITTED_ALONE)
     figures["enqueues/s"] = alone / trial.call(enqueue_alone, alone)
-    trial.verify(waiting=alone + 1, completed=done)
+    trial.verify(waiting=alone + 1, completed=done + size)
     return figures
 
 
