@@ -5,6 +5,7 @@ import trio
 
 from support.apps import Work, finish_all, kind, sql, until
 from support.deaths import die_holding, run_sql
+from trioqueue import display
 
 STEADY = 100
 
@@ -134,3 +135,29 @@ async def test_jobs_that_the_last_release_would_run_one_at_a_time_run_together(
     async with app.running(signals=False):
         jobs = await finish_all(app, inserted)
     assert {*running} == {job.crashes for job in jobs} == {3}
+
+
+async def test_the_record_and_the_doctor_say_how_a_suspect_is_run(app, insert):
+    async def seen():
+        [finding] = [each for each in await app.diagnose() if each.check == "crashes"]
+        return (await app.jobs.get(ids[0])).suspicion, finding
+
+    ids = await insert(6)
+    suspicion, finding = await seen()
+    assert (suspicion, finding.ok) == (None, True)
+    await die_holding(app, ids)
+    suspicion, finding = await seen()
+    assert ("held by a process that died" in suspicion, finding.ok) == (True, True)
+
+    for held, words in [(ids, "at most 2 other"), (ids[:1], "runs alone"), (ids[:1], "has killed")]:
+        await die_holding(app, held, age=STEADY)
+        suspicion, finding = await seen()
+        assert words in suspicion
+        assert not finding.ok
+        assert finding.detail.startswith(f"job {ids[0]} (work), ")
+        assert suspicion in finding.detail
+    assert display.facts(await app.jobs.get(ids[0]))["suspicion"] == suspicion
+
+    await app.jobs.cancel_many(all=True)
+    suspicion, finding = await seen()
+    assert (suspicion, finding.ok) == (None, True)
