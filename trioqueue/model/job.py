@@ -130,10 +130,12 @@ class Job(Generic[Args]):
 
     @property
     def crashes(self) -> int:
+        """How often its process died when it was known to have started."""
         return self._read_details().crashes
 
     @property
     def interruptions(self) -> int:
+        """How often it was stopped from outside, or may have started just before a crash."""
         return self._read_details().interruptions
 
     @property
