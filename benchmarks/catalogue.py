@@ -104,7 +104,7 @@ WORKLOADS = {
     "faces": Workload(faces.measure_inserts, 2_000, BEST_PEER),
     "django-tasks": Workload(
         django_tasks.measure,
-        20_000,
+        10_000,
         (*ALONE, "django-tasks-db"),
         modules={"trioqueue": "task_backend"},
     ),

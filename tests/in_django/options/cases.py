@@ -77,6 +77,9 @@ class Options(TestCase):
             assert (result.status, result.attempts) == ("FAILED", 1)
         assert [status for status, *_ in self.finished] == ["FAILED"] * 4
 
+    def test_a_models_own_exception_is_found(self):
+        assert classes(worked(tasks.find.enqueue())) == [Note.DoesNotExist]
+
     def test_a_timeout_is_signalled(self):
         assert classes(worked(tasks.hang.enqueue())) == [trio.TooSlowError]
         assert self.finished == [("FAILED", [trio.TooSlowError], trio.TooSlowError)]

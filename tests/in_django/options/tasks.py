@@ -38,6 +38,11 @@ def add(a, b):
 
 
 @task
+def find():
+    Note.objects.get()
+
+
+@task
 def snooze():
     raise trioqueue.Snooze(3600)
 

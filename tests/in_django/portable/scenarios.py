@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from datetime import datetime, timedelta
 
+import django
 import trio
 from asgiref.sync import async_to_sync
 from django.conf import settings
@@ -25,7 +26,6 @@ ENQUEUES = {
     "declared options": tasks.urgent.enqueue,
     "using": tasks.nothing.using(priority=-100, queue_name="mail").enqueue,
     "another alias": tasks.nothing.using(backend="second").enqueue,
-    "pickled": lambda: pickle.loads(pickle.dumps(tasks.urgent.using(priority=7))).enqueue(),
     "context": lambda: tasks.introspect.using(priority=3).enqueue("extra"),
     "async": lambda: tasks.count_notes.enqueue("async"),
     "aenqueue": lambda: async_to_sync(tasks.echo.aenqueue)(1, b=2),
@@ -38,6 +38,8 @@ ENQUEUES = {
     "elsewhere, async": lambda: elsewhere.triple.enqueue(n=2),
     **{f"{name} error": lambda name=name: tasks.fail.enqueue(name) for name in tasks.ERRORS},
 }
+if django.VERSION >= (6, 1):
+    ENQUEUES["pickled"] = pickle.loads(pickle.dumps(tasks.urgent.using(priority=7))).enqueue
 MISTAKES = {
     "set": lambda: tasks.echo.enqueue({1}),
     "time": lambda: tasks.echo.enqueue(at=timezone.now()),

@@ -1,7 +1,9 @@
 """A job, as Django's `TaskResult`."""
 
 import builtins
+import pkgutil
 import re
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
 from hmac import compare_digest
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from django import tasks
 from django.conf import settings
 from django.tasks import DEFAULT_TASK_BACKEND_ALIAS, TaskResultStatus
-from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY, TaskError
+from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY
 from django.utils import timezone
 
 from trioqueue.integrations.django.tasks.calls import AnyTask, StoredCall, task_of
@@ -48,6 +50,20 @@ class TaskResult(_TaskResult):  # type: ignore[misc]  # the stubs leave out that
     def job_id(self) -> int:
         """For `app.jobs`, the command line and the dashboard."""
         return int(self.id.partition("-")[0])
+
+
+class TaskError(tasks.base.TaskError):
+    """Django's, which cannot find a class inside another, as a model's `DoesNotExist` is."""
+
+    __slots__ = ()
+
+    @property
+    def exception_class(self) -> type[BaseException]:
+        with suppress(ImportError, AttributeError, ValueError):  # Django's own error follows
+            found = pkgutil.resolve_name(self.exception_class_path)
+            if isinstance(found, type) and issubclass(found, BaseException):
+                return found
+        return super().exception_class
 
 
 def job_id_in(result_id: object) -> int | None:
