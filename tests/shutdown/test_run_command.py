@@ -1,9 +1,7 @@
 """`trioqueue run`, alone and as a supervisor."""
 
 import os
-import shutil
 import signal
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -12,7 +10,7 @@ import psutil
 import pytest
 
 from support.apps import kind
-from support.processes import Process, running_in, wait_until
+from support.processes import Process, as_first_process, running_in, wait_until
 from support.serving import fetch, is_refused, send_get
 
 WEB = """
@@ -159,11 +157,8 @@ def test_a_supervisor_that_is_stopped_while_its_children_import_exits_cleanly(ru
 
 
 def test_sigterm_during_the_import_is_not_lost_on_a_containers_first_process(reaped, tmp_path):
-    as_first = ["unshare", "--pid", "--kill-child", "--mount-proc"]
-    if not shutil.which("unshare") or subprocess.run([*as_first, "true"]).returncode:
-        pytest.skip("this account cannot make a process namespace")
     (tmp_path / "service.py").write_text("import os, time; print(os.getpid()); time.sleep(600)")
-    command = [*as_first, sys.executable, "-m", "trioqueue", "run", "service:app"]
+    command = as_first_process(sys.executable, "-m", "trioqueue", "run", "service:app")
     container = reaped(Process(command, cwd=tmp_path))
     container.expect(r"^\d+$")
     [first] = psutil.Process(container.pid).children()

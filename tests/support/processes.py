@@ -215,3 +215,11 @@ def free_ports(count):
 def program(name):
     """The path of a program that some tests need; without it, the test is skipped."""
     return shutil.which(name) or pytest.skip(f"{name} is not on the PATH; .ci/run installs it")
+
+
+def as_first_process(*command):
+    """Makes `command` process 1, as in a container. If that cannot be done, the test is skipped."""
+    prefix = [program("unshare"), "--pid", "--kill-child", "--mount-proc"]
+    if subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("this account cannot make a process namespace")
+    return [*prefix, *command]
