@@ -14,10 +14,13 @@ inside_work: ContextVar[bool] = ContextVar("trioqueue.inside_work", default=Fals
 
 
 class JobClock(Protocol):
-    """The timeout of the job that the calling code works for."""
+    """Hears what the calling code's job is waiting for, and keeps its timeout."""
 
     def paused(self) -> AbstractContextManager[None]:
         """For a wait that is not the job's own doing. Safe from any thread."""
+
+    def waiting_for(self, id: int) -> AbstractContextManager[None]:
+        """For a wait on another job, so that a deadlock can be seen. Safe from any thread."""
 
 
 # None outside a job.
@@ -46,6 +49,20 @@ class InFlight:
 
     description: str
     task: trio.lowlevel.Task | None = None
+
+
+class Host(Protocol):
+    """What a service may ask of the runtime."""
+
+    @property
+    def owns_signals(self) -> bool:
+        """Whether the process is this run's to end."""
+
+    @property
+    def was_signalled(self) -> bool: ...
+
+    def fail(self) -> None:
+        """If it `owns_signals`: shut down as on SIGTERM, with the result `FAILED`."""
 
 
 class Service(Protocol):

@@ -2,7 +2,7 @@
 
 import enum
 import threading
-from collections.abc import Awaitable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,6 +40,26 @@ class Progress:
     cooperative: bool = False  # the program called signal(), so cleanup waits for it
     signalled_at: float | None = None  # time.monotonic() of the first OS signal
     result: ShutdownResult | None = None
+    has_failed: bool = False  # a service can work no more
+    # Does what SIGTERM does, if this run owns the signals.
+    terminate: Callable[[], None] | None = None
+
+    # As a `Host`.
+
+    @property
+    def owns_signals(self) -> bool:
+        return self.terminate is not None
+
+    @property
+    def was_signalled(self) -> bool:
+        return self.signalled_at is not None
+
+    def fail(self) -> None:
+        assert self.terminate is not None
+        self.has_failed = True
+        self.terminate()
+
+    # For the runtime.
 
     def hurry(self) -> None:
         self.hurried.set()

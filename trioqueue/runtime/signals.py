@@ -114,6 +114,7 @@ def own_signals() -> Iterator[None]:
 @contextmanager
 def handle_signals(settings: Settings, progress: Progress) -> Iterator[None]:
     handler = _SignalHandler(settings, progress)
+    progress.terminate = lambda: handler(signal.SIGTERM, None)
     for number in STOP_SIGNALS:
         _previous.setdefault(number, signal.signal(number, handler) or signal.SIG_DFL)
     try:

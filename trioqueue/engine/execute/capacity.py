@@ -12,14 +12,21 @@ class RunnerCapacity:
 
     def __init__(self, size: int, kinds: Collection[str], buffers: Sequence[QueueBuffer]) -> None:
         self.kinds = frozenset(kinds)
-        self._size = size
+        self.size = self.usual_size = size
         self._buffers = buffers
         self._busy = 0
         self._prefetch = PrefetchEstimator()
 
     @property
     def is_full(self) -> bool:
-        return self._busy == self._size
+        return self._busy >= self.size
+
+    def set_extra(self, extra: int) -> None:
+        """Room for that many more than usual, in place of jobs that are stuck."""
+        self.size = self.usual_size + extra
+        for buffer in self._buffers:
+            if buffer.waiting:
+                buffer.idle_slots.unpark()
 
     def wanted(self, now: float, most_prefetched: int) -> int:
         waiting = sum(
@@ -29,8 +36,8 @@ class RunnerCapacity:
         )
         if waiting > self._prefetch.size // 2:
             return 0
-        prefetched = self._prefetch.estimate(now, self._size, most_prefetched)
-        return max(self._size - self._busy + prefetched - waiting, 0)
+        prefetched = self._prefetch.estimate(now, self.size, most_prefetched)
+        return max(self.size - self._busy + prefetched - waiting, 0)
 
     def take(self, buffer: QueueBuffer) -> bool:
         """For a job that has just left `buffer`. False if it must go back and wait."""

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 import trio
 
+from trioqueue.bridge.stacks import where_is
 from trioqueue.engine.execute.capacity import RunnerCapacity
 from trioqueue.engine.execute.runners import Runner
 from trioqueue.engine.registry import Handler
@@ -73,7 +74,9 @@ class Slot:
         "_paused_at",
         "_pauses",
         "_result",
+        "asked_at",
         "attempt",
+        "awaited",
         "cancel_reason",
         "cleanup_scope",
         "job",
@@ -81,6 +84,7 @@ class Slot:
         "scope",
         "started_at",
         "task",
+        "timed_out_at",
     )
 
     route: Route
@@ -93,6 +97,10 @@ class Slot:
         self.attempt: Attempt | None = None
         self.job: Job[Any] | None = None
         self.cancel_reason: CancelReason | None = None
+        # When the attempt was first asked to stop, and when its time was up.
+        self.asked_at = self.timed_out_at = math.inf
+        #: The jobs that its handler is waiting for.
+        self.awaited: list[int] = []
         self._max_result_bytes = max_result_bytes
         self._result: Result = None
         self.started_at = 0.0
@@ -108,6 +116,7 @@ class Slot:
     @contextmanager
     def new_scopes(self) -> Iterator[None]:
         self.cancel_reason = None
+        self.asked_at = self.timed_out_at = math.inf
         with trio.CancelScope() as self.scope, trio.CancelScope() as self.cleanup_scope:
             yield
 
@@ -144,6 +153,25 @@ class Slot:
         error = self._error_for(cancellation) if error is None else _explained(error)
         return outcome.fail(error, self.route.handler.retry)
 
+    def outcome_if_abandoned(self, *, as_timeout: bool) -> AttemptOutcome:
+        """For when the process ends before the handler does."""
+        assert self.attempt is not None
+        assert self.job is not None
+        outcome = AttemptOutcome(self.attempt, self.job)
+        if not as_timeout:
+            return outcome.hand_back(Cause.INTERRUPTED)
+        error = self._error_for(None)
+        error.add_note(f"Its handler never stopped:\n{where_is(self.task)}")
+        return outcome.fail(error, self.route.handler.retry)
+
+    @contextmanager
+    def waiting_for(self, id: int) -> Iterator[None]:
+        self.awaited.append(id)
+        try:
+            yield
+        finally:
+            self.awaited.remove(id)
+
     # The timeout.
 
     @contextmanager
@@ -170,6 +198,7 @@ class Slot:
             # Plugins get as long again to deal with it.
             again = self._deadline = now + max(self.route.handler.timeout, 1)
             self._paused_at = now
+        self.timed_out_at = min(self.timed_out_at, now)
         self.cancel(CancelReason.TIMEOUT)
         return again
 
@@ -177,6 +206,7 @@ class Slot:
         overrules = reason is CancelReason.REQUESTED and self.cancel_reason is CancelReason.TIMEOUT
         if self.cancel_reason is None or overrules:
             self.cancel_reason = reason
+            self.asked_at = min(self.asked_at, monotonic())
         if reason is CancelReason.INTERRUPTED or self.cleanup_scope.shield:
             self.cleanup_scope.cancel()
         else:

@@ -7,7 +7,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from time import monotonic
 
 import psycopg
@@ -16,6 +16,7 @@ from trioqueue.bridge.loops import Flag, Loop, current_loop, give_up_after
 from trioqueue.bridge.permits import Permits
 from trioqueue.model.errors import DatabaseUnavailable, PoolTimeout
 from trioqueue.model.records import JobRecord
+from trioqueue.model.service import job_clock
 from trioqueue.store import jobs, notifications
 from trioqueue.store.connection.access import InSession
 from trioqueue.store.connection.database import Database
@@ -47,7 +48,9 @@ class JobWaiter:
             await self._check_can_end(id, blocks)
         watch = Watch(self._database, self._poll_interval)
         watch = self._watches.setdefault((os.getpid(), current_loop()), watch)
-        return await watch.until_ended(id, deadline)
+        clock = job_clock.get()
+        with nullcontext() if clock is None else clock.waiting_for(id):
+            return await watch.until_ended(id, deadline)
 
     @property
     def is_waiting(self) -> bool:

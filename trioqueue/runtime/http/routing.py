@@ -13,6 +13,7 @@ def route(
     settings: Settings,
     is_ready: Callable[[], bool],
     routes: Mapping[str, ASGIApp],
+    why_not_ready: Callable[[], str | None],
 ) -> ASGIApp:
     exact = dict(routes)
     for name, path, check in [
@@ -21,7 +22,7 @@ def route(
     ]:
         if path in exact:
             raise ConfigurationError(f"{name} is {path!r}, which is already taken; move one")
-        exact[path] = _probe(check)
+        exact[path] = _probe(check, why_not_ready)
     fallback = _not_found if app is None else app
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
@@ -31,9 +32,12 @@ def route(
     return dispatch
 
 
-def _probe(check: Callable[[], bool]) -> ASGIApp:
+def _probe(check: Callable[[], bool], why_not: Callable[[], str | None]) -> ASGIApp:
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        await _respond(send, HTTPStatus.OK if check() else HTTPStatus.SERVICE_UNAVAILABLE)
+        if check():
+            await _respond(send, HTTPStatus.OK)
+        else:
+            await _respond(send, HTTPStatus.SERVICE_UNAVAILABLE, why_not())
 
     return answer
 
@@ -45,8 +49,8 @@ async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
         await _respond(send, HTTPStatus.NOT_FOUND)
 
 
-async def _respond(send: Send, status: HTTPStatus) -> None:
-    body = f"{status.phrase}\n".encode()
+async def _respond(send: Send, status: HTTPStatus, reason: str | None = None) -> None:
+    body = (f"{status.phrase}: {reason}\n" if reason else f"{status.phrase}\n").encode()
     headers = [
         (b"content-type", b"text/plain; charset=utf-8"),
         (b"content-length", b"%d" % len(body)),

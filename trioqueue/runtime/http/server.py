@@ -41,11 +41,12 @@ class HttpServer:
         settings: Settings,
         is_ready: Callable[[], bool],
         routes: Mapping[str, ASGIApp] = {},
+        why_not_ready: Callable[[], str | None] = lambda: None,
     ) -> None:
         self._settings = settings
         self._lifespan = Lifespan(app)
         self._site = Site(
-            app=route(app, settings, is_ready, routes),
+            app=route(app, settings, is_ready, routes, why_not_ready),
             state=self._lifespan.state,
             # A process that is not ready sends its clients back to the load balancer.
             keeps_alive=lambda: self.is_ready() and is_ready(),

@@ -22,12 +22,16 @@ def describe(unfinished: list[InFlight]) -> str:
     for work in unfinished[:_MOST_SHOWN]:
         lines.append(f"  {work.description}\n")
         if work.task is not None:
-            frames = [(frame, frame.f_lineno) for frame in _relevant_frames(work.task)]
-            stack = traceback.StackSummary.extract(frames[-_MOST_FRAMES:])
-            lines.append(textwrap.indent("".join(stack.format()), "  "))
+            lines.append(textwrap.indent(f"{where_is(work.task)}\n", "  "))
     if len(unfinished) > _MOST_SHOWN:
         lines.append(f"  and {len(unfinished) - _MOST_SHOWN} more")
     return "".join(lines).rstrip()
+
+
+def where_is(task: trio.lowlevel.Task) -> str:
+    """As the lines of a traceback."""
+    frames = [(frame, frame.f_lineno) for frame in _relevant_frames(task)]
+    return "".join(traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()).rstrip()
 
 
 def _relevant_frames(task: trio.lowlevel.Task) -> list[FrameType]:
