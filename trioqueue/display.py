@@ -81,7 +81,9 @@ def last_change(job: JobRecord) -> datetime:
 
 
 def problem(job: JobRecord) -> str | None:
-    """Its last error, or if it has completed, why it has no result."""
+    """Its overrun or its last error, or if it has completed, why it has no result."""
+    if job.overrun is not None:
+        return str(job.overrun)
     if job.state == "completed":
         return job.result_error
     return job.errors[-1].error if job.errors else None

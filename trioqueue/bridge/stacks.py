@@ -1,7 +1,6 @@
-"""Says where unfinished work is waiting."""
+"""Says where a task is waiting, also in the thread or the asyncio loop that works for it."""
 
 import sys
-import textwrap
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -10,22 +9,9 @@ import trio
 
 from trioqueue.bridge.asyncio_loop import AsyncioCall
 from trioqueue.bridge.threads import ThreadCall
-from trioqueue.model.service import InFlight
 
-_MOST_SHOWN = 20
 _MOST_FRAMES = 12
 _PLUMBING = {"asyncio", "contextlib", "trio"}
-
-
-def describe(unfinished: list[InFlight]) -> str:
-    lines = []
-    for work in unfinished[:_MOST_SHOWN]:
-        lines.append(f"  {work.description}\n")
-        if work.task is not None:
-            lines.append(textwrap.indent(f"{where_is(work.task)}\n", "  "))
-    if len(unfinished) > _MOST_SHOWN:
-        lines.append(f"  and {len(unfinished) - _MOST_SHOWN} more")
-    return "".join(lines).rstrip()
 
 
 def where_is(task: trio.lowlevel.Task) -> str:

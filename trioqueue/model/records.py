@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import msgspec
@@ -25,6 +25,22 @@ class AttemptError:
 
 
 decode_errors = msgspec.json.Decoder(list[AttemptError]).decode
+
+
+@attrs.frozen(kw_only=True)
+class Overrun:
+    """A handler has been asked to stop, and goes on."""
+
+    reason: Literal["timeout", "cancelled"]
+    asked_at: datetime
+    #: It has run for twice its timeout, and 10 s past it at least.
+    stuck: bool = False
+    #: Where it was when this was noticed, or when it became stuck.
+    stack: str
+
+    def __str__(self) -> str:
+        why = "it was cancelled" if self.reason == "cancelled" else "it outlived its timeout"
+        return f"asked to stop as {why}, but {'stuck' if self.stuck else 'still running'}"
 
 
 @attrs.frozen(kw_only=True)
@@ -58,6 +74,8 @@ class JobRecord:
     worker_id: int | None = None
     #: How it is run for now, if it may be what killed a process.
     suspicion: str | None = None
+    #: Set while its handler goes on after being asked to stop.
+    overrun: Overrun | None = None
 
 
 class RecordWithoutResult(JobRecord):

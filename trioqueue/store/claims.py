@@ -8,6 +8,7 @@ import msgspec
 
 from trioqueue.model.attempt import Attempt, Claim
 from trioqueue.model.outcomes import AttemptOutcome, Cause, NoResult, Result
+from trioqueue.model.records import Overrun
 from trioqueue.model.states import State
 from trioqueue.model.tracebacks import describe
 from trioqueue.store.connection.direct import TextParams, call
@@ -188,6 +189,12 @@ async def abandon(
     """Leaves outcomes to be saved when the lease ends, if those attempts still own their jobs."""
     by_token = {_key(outcome.attempt): _outcome_json(outcome) for outcome in outcomes}
     await db.run("abandon", [json_text(by_token), gone_within, worker])
+
+
+async def report_overruns(db: Queryable, worker: int, overruns: Mapping[Attempt, Overrun]) -> None:
+    """Replaces those that the worker has reported before."""
+    by_token = {_key(attempt): overrun for attempt, overrun in overruns.items()}
+    await db.run("report_overruns", [json_text(by_token) if by_token else None, worker])
 
 
 async def complete(session: Session, sql: Sql, attempt: Attempt, result: Result) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 
 from trioqueue.model.codec import from_json
 from trioqueue.model.filters import Selection
-from trioqueue.model.records import JobRecord, RecordWithoutResult, decode_errors
+from trioqueue.model.records import JobRecord, Overrun, RecordWithoutResult, decode_errors
 from trioqueue.model.states import FINAL_STATES, State
 from trioqueue.store.connection.sessions import Session
 from trioqueue.store.rows import Queryable, column, fetch, id_array, state_array, value
@@ -41,6 +41,16 @@ class _Row(msgspec.Struct):
     result_error: str | None
     worker_id: int | None
     suspicion: str | None
+    overrun: Overrun | None
+
+
+class DueJob(msgspec.Struct):
+    """A job that waits for nothing but a worker."""
+
+    id: int
+    kind: str
+    queue: str
+    key: str | None
 
 
 class Cancelled(msgspec.Struct):
@@ -55,6 +65,10 @@ class Cancelled(msgspec.Struct):
 async def get(db: Queryable, ids: Iterable[int]) -> dict[int, JobRecord]:
     """By id, those that exist."""
     return {row.id: _record(row) for row in await fetch(db, _Row, "get_jobs", [id_array(ids)])}
+
+
+async def due_among(db: Queryable, ids: Iterable[int]) -> list[DueJob]:
+    return await fetch(db, DueJob, "due_among", [id_array(ids)])
 
 
 async def page(

@@ -87,6 +87,9 @@ def _sections(
         yield name, Text(display.indented(value))
     if job.result_error:
         yield "No result", Text(display.printable(job.result_error))
+    if overrun := job.overrun:
+        heading = f"{str(overrun).capitalize()}, since {display.timestamp(overrun.asked_at)}"
+        yield heading, Text(display.printable(overrun.stack, "\n"))
     for error in job.errors:
         heading = f"Error on attempt {error.attempt}, {display.timestamp(error.at)}"
         yield heading, Text(display.printable((error.traceback or error.error).rstrip(), "\n"))

@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from signal import SIGINT, SIGTERM
+from subprocess import CalledProcessError
 from time import monotonic
 from typing import Protocol
 
@@ -15,7 +17,7 @@ from trioqueue.engine.execute.slot import CancelReason, Route, Slot
 from trioqueue.engine.registry import Registry
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.attempt import Attempt
-from trioqueue.model.errors import UsageError
+from trioqueue.model.errors import UsageError, sole_leaf
 from trioqueue.model.job import Job, JobContext
 from trioqueue.model.outcomes import AttemptOutcome, Cause
 from trioqueue.model.running import running_job
@@ -56,12 +58,14 @@ class Executor:
         context: JobContext,
         observer: Observer,
         record: Callable[[AttemptOutcome], None],
+        was_signalled: Callable[[], bool] = lambda: False,
     ) -> None:
         self._buffers = buffers
         self._runners = runners
         self._context = context
         self._observer = observer
         self._record = record
+        self._was_signalled = was_signalled
         self._max_result_bytes = registry.settings.max_payload_bytes
         #: By name, those of the runners in use that have one.
         self.capacities: dict[str, RunnerCapacity] = {}
@@ -75,6 +79,9 @@ class Executor:
         }
         self._clean_context = clean_context()
         self._slots: set[Slot] = set()
+        # Those whose handlers are stuck; and of those, the ones that no shutdown waits for.
+        self._stuck: set[Slot] = set()
+        self._given_up: set[Slot] = set()
         self._stopping = False
         self._stopped = trio.Event()
         self._timer = Wakeup()
@@ -130,7 +137,10 @@ class Executor:
         self.release_waiting()
         for buffer in self._buffers:
             buffer.idle_slots.unpark_all()
-        if not self._slots:
+        self._check_stopped()
+
+    def _check_stopped(self) -> None:
+        if self._stopping and self._slots <= self._given_up:
             self._stopped.set()
 
     async def wait_stopped(self) -> None:
@@ -151,9 +161,8 @@ class Executor:
     def outcomes_if_abandoned(self) -> list[AttemptOutcome]:
         """Of the jobs that are running, should the process end before they do."""
         return [
-            AttemptOutcome(slot.attempt, slot.job).hand_back(Cause.INTERRUPTED)
-            for slot in self._slots
-            if slot.attempt and slot.job
+            slot.outcome_if_abandoned(as_timeout=slot in self._given_up)
+            for slot in self.busy_slots()
         ]
 
     def running(self) -> list[tuple[Attempt, float]]:
@@ -163,9 +172,41 @@ class Executor:
     def in_flight(self) -> list[InFlight]:
         return [
             InFlight(f"job {slot.attempt.id} ({slot.attempt.kind})", slot.task)
-            for slot in self._slots
+            for slot in self._slots - self._given_up
             if slot.attempt
         ]
+
+    # Handlers that are stuck.
+
+    def note_stuck(self, slot: Slot) -> bool:
+        """Returns whether another thread takes its place."""
+        self._stuck.add(slot)
+        return self._replace_stuck_threads()
+
+    @property
+    def is_out_of_threads(self) -> bool:
+        """Whether stuck ones are all there may be, or take every slot of every queue."""
+        if not (stuck := self._stuck_threads()):
+            return False
+        slots = sum(buffer.concurrency for buffer in self._buffers)
+        return stuck >= min(self.capacities["thread"].size, slots)
+
+    def give_up_on_stuck(self) -> None:
+        """The coming shutdown will not wait for them, and their attempts will fail."""
+        self._given_up = set(self._stuck)
+        self._check_stopped()
+
+    def _stuck_threads(self) -> int:
+        return sum(slot.route.handler.runner == "thread" for slot in self._stuck)
+
+    def _replace_stuck_threads(self) -> bool:
+        if (threads := self.capacities.get("thread")) is None:
+            return False
+        before = threads.size
+        threads.set_extra(min(self._stuck_threads(), threads.usual_size))
+        return threads.size > before
+
+    # Running jobs.
 
     def _release(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
@@ -189,10 +230,13 @@ class Executor:
         try:
             while not self._stopping:
                 await self._serve_in_one_scope(buffer, slot)
+                if slot in self._stuck:
+                    self._stuck.remove(slot)
+                    self._given_up.discard(slot)
+                    self._replace_stuck_threads()
         finally:
             self._slots.remove(slot)
-            if self._stopping and not self._slots:
-                self._stopped.set()
+            self._check_stopped()
 
     async def _serve_in_one_scope(self, buffer: QueueBuffer, slot: Slot) -> None:
         cancellation = error = None
@@ -213,6 +257,8 @@ class Executor:
                 # Raises if the engine itself is cancelled. If not, the handler made this one up.
                 await trio.lowlevel.checkpoint_if_cancelled()
             error = raised
+            if self._was_signalled() and _is_child_stopped(error):
+                slot.cancel(CancelReason.INTERRUPTED)
         if slot.attempt is not None:
             self._finish(buffer, slot, slot.end_with(error, cancellation))
         # Their tracebacks hold this frame, and that cycle would keep the handler's locals alive.
@@ -281,3 +327,11 @@ class Executor:
             # This takes effect only if the job is still there to be failed.
             outcome.fail(UsageError(_NOT_COMMITTED), slot.route.handler.retry)
         self._record(outcome)
+
+
+def _is_child_stopped(error: BaseException) -> bool:
+    """A terminal or a service manager may send its signal to a handler's children too."""
+    leaf = sole_leaf(error)
+    return isinstance(leaf, CalledProcessError) and any(
+        leaf.returncode in (-number, 128 + number) for number in (SIGINT, SIGTERM)
+    )

@@ -9,6 +9,11 @@ create function {schema}.seconds(amount float8) returns interval
 language sql immutable parallel safe
 return amount * interval '1 second';
 
+-- Names one attempt among a worker's, as a key of JSON.
+create function {schema}.token(claim bigint, id bigint) returns text
+language sql immutable parallel safe
+return coalesce(claim, 0)::text || ':' || id::text;
+
 -- A due job counts as available even before a claim has promoted it.
 create function {schema}.shown_state(state {schema}.state, run_at timestamptz)
 returns {schema}.state
@@ -24,12 +29,16 @@ create view {schema}.any_job as
            worker_id,
            case when suspect then (
                select {schema}.suspicion(its) from {schema}.suspect as its where job_id = id
-           ) end as suspicion
+           ) end as suspicion,
+           case when state = 'running' then (
+               select overruns -> {schema}.token(job.claim, job.id)
+               from {schema}.worker where worker.id = job.worker_id
+           ) end as overrun
     from {schema}.job
     union all
     select id, kind, queue, state, {args}, result, attempt, max_attempts, crashes, interruptions,
            priority, key, tags, metadata, errors, created_at, run_at, started_at, finished_at,
-           message_id, args_hints, result_error, worker_id, null
+           message_id, args_hints, result_error, worker_id, null, null
     from {schema}.finished_job;
 
 create view {schema}.live_worker as

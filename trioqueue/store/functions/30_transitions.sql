@@ -1,10 +1,5 @@
 -- Every change of state after a claim. Callers lock the rows first and pass their addresses.
 
--- Names one attempt among a worker's, as a key of JSON.
-create function {schema}.token(claim bigint, id bigint) returns text
-language sql immutable parallel safe
-return coalesce(claim, 0)::text || ':' || id::text;
-
 -- Keeps the first error and the latest 24. With no error, it changes nothing.
 create function {schema}.add_error(errors jsonb, attempt integer, error text, traceback text)
 returns jsonb

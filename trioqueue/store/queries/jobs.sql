@@ -1,10 +1,14 @@
 -- name: record
 id, kind, queue, state::text, args, result, attempt, max_attempts, crashes, interruptions,
 priority, key, tags, metadata, errors::text, created_at, run_at, started_at, finished_at,
-message_id, result_error, worker_id, suspicion
+message_id, result_error, worker_id, suspicion, overrun
 
 -- name: get_jobs
 select {record} from {schema}.any_job where id = any(%s::bigint[])
+
+-- name: due_among
+select id, kind, queue, key from {schema}.job
+where id = any(%s::bigint[]) and {schema}.shown_state(state, run_at) = 'available'
 
 -- name: queues
 -- Queues are always named, so that the indexes that begin with the queue serve other filters too.
