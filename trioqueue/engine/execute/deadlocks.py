@@ -62,7 +62,9 @@ def _obstacles(
 ) -> Callable[[int, DueJob | None], str | None]:
     ids = {each.id for each in holders}
     in_queue = Counter(each.queue for each in holders)
-    in_key = Counter((each.queue, each.key) for each in holders if each.key is not None)
+    in_key: Counter[tuple[str, str | None]] = Counter(
+        (each.queue, each.key) for each in holders if each.key is not None
+    )
     on_runner = Counter(limits.runners[each.kind] for each in holders)
 
     def obstacle(id: int, job: DueJob | None) -> str | None:
