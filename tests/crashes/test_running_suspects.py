@@ -152,3 +152,16 @@ async def test_suspects_keep_to_the_number_of_threads(make_app):
     async with app.running(signals=False):
         await finish_all(app, inserted + await app.insert_many([Work()] * 20))
     assert overlaps == [False] * 40
+
+
+async def test_a_culprits_last_crash_is_no_sign_that_processes_cannot_become_steady(app):
+    gate = Gate(app)
+    [waiting] = await suspects(app, [Work()], deaths=3)
+    [culprit] = await suspects(app, [Work()], deaths=3)
+    async with app.connect():
+        await die_holding(app, [culprit.id], age=10**6)
+        await as_if_no_process_became_steady(app)
+        assert await die_holding(app, [culprit.id], age=10**6) == {culprit.id: "discarded"}
+    async with app.running(signals=False):
+        await finish(app, Work())
+    assert waiting.id not in gate.company

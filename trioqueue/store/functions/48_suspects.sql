@@ -11,6 +11,7 @@ declare
     -- Release 0.1.0 reports no starts, and goes by `crashes` alone. Its deaths keep its rule.
     v_is_old constant boolean := v_dead.schema_version = 1;
     v_outcomes jsonb;
+    v_lasted_alone float8;
 begin
     with held as (
         select job.ctid as address, job.id, job.claim, job.crashes, job.started_at,
@@ -67,8 +68,17 @@ begin
             when is_pinned and (its).pinned > 0 then
                 'it kills its process: twice, one that had been steady died with only this job running'
         end) as verdict (error)
-    )
-    into p_rows, v_outcomes;
+    ), (select max((its).lasted) from held where {schema}.must_run_alone(its))
+    into p_rows, v_outcomes, v_lasted_alone;
+
+    -- This death explains why no process has become steady, so the others that must run alone wait
+    -- on. Not those that need far longer, or a stream of culprits would keep them waiting for ever.
+    update {schema}.suspect set since = clock_timestamp()
+    where v_lasted_alone is not null and ctid = any(array(
+        select ctid from {schema}.suspect as its
+        where {schema}.must_run_alone(its) and lasted <= 2 * v_lasted_alone + 1
+        for update skip locked
+    ));
 
     -- Before the news of their queues, so that no claim passes over them for jobs that come later.
     perform {schema}.tell_workers('suspects') where p_rows <> '{}';
@@ -142,15 +152,7 @@ begin
            case when (its).deaths > 1 then ((its).crowd + 1) / 2 end,
            case when (its).deaths > 1 then {schema}.watched_for(its) else 0 end,
            runs_alone, fit.workers[1] = p_worker
-    from (
-        -- Another that ran alone may be why no process has become steady. Those that strike much
-        -- sooner are left out, or a stream of them would keep this one waiting for ever.
-        select its, runs_alone, max(since) over (
-            partition by runs_alone order by ln(lasted) desc
-            range between unbounded preceding and 0.7 following
-        ) as quiet_since
-        from {schema}.suspect as its, {schema}.must_run_alone(its) as runs_alone
-    ) as suspects,
+    from {schema}.suspect as its, {schema}.must_run_alone(its) as runs_alone,
     lateral (select * from {schema}.job where id = (its).job_id offset 0) as job,
     lateral (select array(
         select worker.id from {schema}.live_worker as worker
@@ -160,7 +162,7 @@ begin
                   statement_timestamp() > worker.started_at + {schema}.steady_after(its, lease)
                   -- If none has become steady it runs all the same, and nothing is pinned on it.
                   or statement_timestamp()
-                      > quiet_since + 2 * {schema}.steady_after(its, lease) + lease
+                      > since + 2 * {schema}.steady_after(its, lease) + lease
               else worker.id = p_worker end
         order by worker.started_at
     ) offset 0) as fit (workers)

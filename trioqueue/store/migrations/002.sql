@@ -81,8 +81,9 @@ create table if not exists {schema}.suspect (
     crowd integer not null,
     -- The most seconds from its claim to a death.
     lasted float8 not null,
-    -- Of the last death: whether the job is known to have started, and when it was rescued.
+    -- Whether the job is known to have started before the last death.
     had_started boolean not null,
+    -- Since when it has been waiting for a steady process.
     since timestamptz not null
 );
 
