@@ -26,6 +26,7 @@ from trioqueue.model.errors import (
     MissingExtra,
     PluginError,
     PoolTimeout,
+    ProcessFailed,
     SchemaError,
     Skip,
     Snooze,
@@ -43,13 +44,14 @@ from trioqueue.model.messages import Message, Publish, Published, PublishOptions
 from trioqueue.model.omitted import Omitted
 from trioqueue.model.operations import Activity, Finding, WorkerInfo
 from trioqueue.model.options import Insert, Inserted, InsertOptions, Key
+from trioqueue.model.process_pool import ProcessPool
 from trioqueue.model.queues import Queue, QueueStats, Rate
 from trioqueue.model.records import AttemptError, JobRecord
 from trioqueue.model.results import JobFailed
 from trioqueue.model.retry import RetryOn, RetryPolicy, backoff
 from trioqueue.model.running import current_job
 from trioqueue.model.schedules import PeriodicJob, ScheduleInfo, Ticks
-from trioqueue.model.settings import RunnerName, SettingArguments, Settings
+from trioqueue.model.settings import HandlerRunner, RunnerName, SettingArguments, Settings
 from trioqueue.model.states import State, StateName
 from trioqueue.model.steps import StepRecord
 from trioqueue.model.unique import Unique
@@ -91,6 +93,7 @@ __all__ = [
     "Function",
     "FunctionDecorator",
     "HandlerDecorator",
+    "HandlerRunner",
     "HookResult",
     "Insert",
     "InsertBatch",
@@ -121,6 +124,8 @@ __all__ = [
     "PluginError",
     "PluginFunctions",
     "PoolTimeout",
+    "ProcessFailed",
+    "ProcessPool",
     "Publish",
     "PublishOptions",
     "Published",

@@ -1,5 +1,7 @@
 """Small things that most tests of a real app need."""
 
+import copyreg
+import functools
 import inspect
 
 import attrs
@@ -18,11 +20,19 @@ class Work:
     n: int = 0
 
 
+class _MadeKind(type):
+    """Such a class has no name to be imported by, so a child process makes it again."""
+
+
+copyreg.pickle(_MadeKind, lambda cls: (cls.make_again, ()))
+
+
 def kind(name="work", **options):
     """A new kind with one field, `n`, and these options."""
-    return trioqueue.job(name, **options)(
-        attrs.make_class("Args", {"n": attrs.field(default=0, type=int)}, frozen=True)
-    )
+    make_again = functools.partial(kind, name, plugins=options.get("plugins", ()))
+    base = _MadeKind("Base", (), {"make_again": staticmethod(make_again)})
+    fields = {"n": attrs.field(default=0, type=int)}
+    return trioqueue.job(name, **options)(attrs.make_class("Args", fields, (base,), frozen=True))
 
 
 def at_once(job):

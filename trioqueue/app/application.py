@@ -231,6 +231,16 @@ class App(Router):
         with self._client.observers.stream(size) as stream:
             yield stream
 
+    # For child processes, which unpickle what these return, and call it.
+
+    def _blank(self) -> Callable[[], "App"]:
+        """Makes an app in place of this one, if this one cannot be imported."""
+        return App
+
+    def _child_setup(self) -> Callable[[], object] | None:
+        """Sets a framework up."""
+        return None
+
     # Keeping the client in step with the settings and the declarations.
 
     def _apps(self) -> list["App"]:

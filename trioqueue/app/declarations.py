@@ -3,8 +3,9 @@
 import functools
 import inspect
 import logging
+import os
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, get_args
 
 import attrs
 
@@ -13,7 +14,8 @@ from trioqueue.model.job import Job
 from trioqueue.model.kinds import Kind
 from trioqueue.model.queues import Queue
 from trioqueue.model.schedules import PeriodicJob
-from trioqueue.model.settings import RunnerName, check_runner
+from trioqueue.model.settings import HandlerRunner
+from trioqueue.model.sites import Site, current_site
 from trioqueue.runtime.parts import name_of
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.tasks import BackgroundTask
@@ -29,6 +31,14 @@ TASK_OR_JOB = (
 )
 
 
+@attrs.frozen
+class Origin:
+    """Where a handler was declared, and its function before any app wrapped it."""
+
+    site: Site | None
+    function: Callable[[Job[Any]], Any]
+
+
 @attrs.frozen(eq=False)
 class HandlerSpec:
     """A handler or a subscriber, before any app's defaults are applied to it."""
@@ -36,9 +46,16 @@ class HandlerSpec:
     kind: Kind
     function: Callable[[Job[Any]], Any]
     is_async: bool
-    runner: RunnerName | None
+    runner: HandlerRunner | None
     # For a subscriber, the limits of its subscription.
     subscription: Queue | None = None
+    # For one that a child process has to find.
+    origin: Origin | None = attrs.field(kw_only=True)
+
+    @origin.default
+    def _origin(self) -> Origin | None:
+        return Origin(current_site(), self.function) if self.runner == "process" else None
+
     # Those that are worked for its sake, besides its kind's own.
     other_queues: frozenset[str] = frozenset()
 
@@ -123,7 +140,9 @@ def refuse_a_generator(function: Callable[..., Any]) -> None:
         )
 
 
-def check_handler(function: Callable[..., Any], argument: str, runner: RunnerName | None) -> None:
+def check_handler(
+    function: Callable[..., Any], argument: str, runner: HandlerRunner | None
+) -> None:
     name = name_of(function)
     if not callable(function):
         raise ConfigurationError(f"a handler must be a function, not a {name}")
@@ -134,9 +153,11 @@ def check_handler(function: Callable[..., Any], argument: str, runner: RunnerNam
         raise ConfigurationError(
             f"the handler {name} must take one argument, the {argument}"
         ) from None
-    if runner is not None and not is_async(function):
+    if runner is not None and runner not in get_args(HandlerRunner):
+        raise ConfigurationError(f"runner must be 'trio', 'asyncio' or 'process', not {runner!r}")
+    if runner == "process" and os.name != "posix":
+        raise ConfigurationError(f'{name} has runner="process", which needs Linux or macOS')
+    if runner not in (None, "process") and not is_async(function):
         raise ConfigurationError(
             f"{name} is a plain def, which runs in a thread; drop runner=, or make it async def"
         )
-    if runner is not None:
-        check_runner(runner, "runner")

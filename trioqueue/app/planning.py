@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import attrs
+
 from trioqueue.app.declarations import HandlerSpec, TopicName
 from trioqueue.engine.config import WorkerConfig
 from trioqueue.model.checks import check_known
@@ -30,6 +32,10 @@ _NEED_A_DATABASE: tuple[type, ...] = (HandlerSpec, TopicName, PeriodicJob)
 def make_plan(app: "App") -> Plan:
     client, settings = app._client, app.settings
     config = worker_config(app)
+    if in_children := [spec for spec in app._declared(HandlerSpec) if spec.runner == "process"]:
+        from trioqueue.app.children.blueprint import process_runner
+
+        config = attrs.evolve(config, processes=process_runner(app, in_children))
     uses_database = bool(
         settings.database or app._queues or any(map(app._declared, _NEED_A_DATABASE))
     )
@@ -93,14 +99,14 @@ def _chosen(queues: Iterable[str], only: frozenset[str] | None) -> set[str]:
 
 def plugin_routes(app: "App") -> Routes:
     routes: Routes = {}
-    for plugin in _all_plugins(app):
+    for plugin in all_plugins(app):
         for path, route in plugin.routes.items():
             if routes.setdefault(path, route) != route:
                 raise ConfigurationError(f"two plugins serve {path}; move one")
     return routes
 
 
-def _all_plugins(app: "App") -> Iterable[Plugin]:
+def all_plugins(app: "App") -> Iterable[Plugin]:
     of_kinds = (plugin for spec in app._declared(HandlerSpec) for plugin in spec.kind.plugins)
     return {id(plugin): plugin for plugin in (*app._listed_plugins, *of_kinds)}.values()
 

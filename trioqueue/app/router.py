@@ -32,7 +32,8 @@ from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import KeySource, kind_of, refuse_a_kind
 from trioqueue.model.options import InsertOptions, check_options
 from trioqueue.model.schedules import PeriodicJob, parse_schedule, parse_zone
-from trioqueue.model.settings import RunnerName
+from trioqueue.model.settings import HandlerRunner, RunnerName
+from trioqueue.model.sites import current_site
 from trioqueue.runtime.resources import Resource, ResourceContext
 from trioqueue.runtime.tasks import BackgroundTask
 
@@ -54,13 +55,17 @@ class Router:
         # The routers that include this one. They get its later declarations too, so that the
         # order of imports does not matter.
         self._includers: weakref.WeakKeyDictionary[Router, None] = weakref.WeakKeyDictionary()
+        # For child processes, which import routers by name.
+        self._included: list[Router] = []
+        self._site = current_site()
 
     def handler(
-        self, kind: type[T], *, runner: RunnerName | None = None
+        self, kind: type[T], *, runner: HandlerRunner | None = None
     ) -> HandlerDecorator[Job[T]]:
         """Register the function that works the jobs of `kind`.
 
         An `async def` runs on trio, or on asyncio with `runner="asyncio"`; a `def`, in a thread.
+        With `runner="process"`, either runs in a child process, which can be killed.
         """
         if isinstance(kind, Function):
             raise ConfigurationError(f"{kind.__name__} is an @app.function, and so its own handler")
@@ -89,12 +94,12 @@ class Router:
         self,
         name: str | None = None,
         *,
-        runner: RunnerName | None = None,
+        runner: HandlerRunner | None = None,
         **options: Unpack[KindOptions],
     ) -> FunctionDecorator: ...
 
     def function(
-        self, name: Any = None, *, runner: RunnerName | None = None, **options: Any
+        self, name: Any = None, *, runner: HandlerRunner | None = None, **options: Any
     ) -> Any:
         """Make a function a kind of job and its handler. Its parameters are the job's args.
 
@@ -187,6 +192,7 @@ class Router:
             raise ConfigurationError("this router is already included")
         self._declare(router._declarations)
         router._includers[self] = None
+        self._included.append(router)
 
     def _apps(self) -> list["App"]:
         return [app for includer in self._includers for app in includer._apps()]
@@ -204,6 +210,11 @@ class Router:
         if len(active) > 1:
             raise no_telling(f"{sort} {name}", len(active))
         return (active or apps)[-1]
+
+    def _with_included(self) -> Iterator["Router"]:
+        yield self
+        for router in self._included:
+            yield from router._with_included()
 
     def _with_includers(self) -> Iterator["Router"]:
         yield self

@@ -4,6 +4,7 @@ import logging
 import math
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
 
@@ -37,7 +38,7 @@ from trioqueue.model.options import Insert
 from trioqueue.model.queues import Queue, Rate
 from trioqueue.model.records import JobRecord
 from trioqueue.model.retry import RetryOn, RetryPolicy, check_retry_on
-from trioqueue.model.settings import RunnerName, check_timeout
+from trioqueue.model.settings import HandlerRunner, check_timeout
 from trioqueue.plugins.base import Plugin
 from trioqueue.plugins.stack import as_list
 from trioqueue.store.connection import transactions
@@ -99,7 +100,7 @@ class Topic(Generic[T]):
         retry: RetryPolicy | None = None,
         retry_on: RetryOn | None = None,
         max_attempts: int = 100,
-        runner: RunnerName | None = None,
+        runner: HandlerRunner | None = None,
         plugins: Iterable[Plugin] = (),
     ) -> HandlerDecorator[Message[T]]:
         """Register a subscriber. Delivery is `ordered` if the topic has a key."""
@@ -123,11 +124,7 @@ class Topic(Generic[T]):
 
         def register(function: Callable[[Message[T]], R], /) -> Callable[[Message[T]], R]:
             check_handler(function, "message", runner)
-            handle = tolerating_a_blocking_wrapper(function)
-
-            def deliver(job: Job[T]) -> object:
-                return handle(Message(job))
-
+            deliver = partial(_deliver, tolerating_a_blocking_wrapper(function))
             self._router._declare([HandlerSpec(kind, deliver, is_async(function), runner, queue)])
             return function
 
@@ -205,6 +202,10 @@ class Topic(Generic[T]):
         if monotonic() - self._warned_at.get(app, -math.inf) >= _WARN_EVERY:
             self._warned_at[app] = monotonic()
             logger.warning("topic %s has no subscription, so its messages reach nobody", self.name)
+
+
+def _deliver(subscriber: Callable[[Message[T]], object], job: Job[T]) -> object:
+    return subscriber(Message(job))
 
 
 class SyncTopic(Generic[T]):

@@ -4,8 +4,8 @@ import asyncio
 import enum
 import math
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -132,7 +132,7 @@ class Flag:
 
     def __init__(self) -> None:
         self._is_set = False
-        self._wakers: set[Callable[[], None]] = set()
+        self._wakers: set[Callable[[], object]] = set()
 
     def is_set(self) -> bool:
         return self._is_set
@@ -155,10 +155,16 @@ class Flag:
                 self._wait_blocking(timeout)
         return self._is_set
 
-    def _register(self, wake: Callable[[], None]) -> None:
+    @contextmanager
+    def calling(self, wake: Callable[[], object]) -> Iterator[None]:
+        """In the block, whoever sets the flag calls `wake`. If it is already set, this does."""
         self._wakers.add(wake)
-        if self._is_set:
-            wake()
+        try:
+            if self._is_set:
+                wake()
+            yield
+        finally:
+            self._wakers.discard(wake)
 
     async def _wait_on_trio(self, timeout: float) -> None:
         event, token = trio.Event(), trio.lowlevel.current_trio_token()
@@ -167,12 +173,8 @@ class Flag:
             with suppress(trio.RunFinishedError):
                 token.run_sync_soon(event.set)
 
-        self._register(wake)
-        try:
-            with trio.move_on_after(max(timeout, 0)):
-                await event.wait()
-        finally:
-            self._wakers.discard(wake)
+        with self.calling(wake), trio.move_on_after(max(timeout, 0)):
+            await event.wait()
 
     async def _wait_on_asyncio(self, timeout: float) -> None:
         event, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -181,18 +183,11 @@ class Flag:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(event.set)
 
-        self._register(wake)
-        try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if timeout == math.inf else timeout):
-                    await event.wait()
-        finally:
-            self._wakers.discard(wake)
+        with self.calling(wake), suppress(TimeoutError):
+            async with asyncio.timeout(None if timeout == math.inf else timeout):
+                await event.wait()
 
     def _wait_blocking(self, timeout: float) -> None:
         event = threading.Event()
-        self._register(event.set)
-        try:
+        with self.calling(event.set):
             event.wait(None if timeout == math.inf else timeout)
-        finally:
-            self._wakers.discard(event.set)

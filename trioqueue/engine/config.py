@@ -1,6 +1,7 @@
 """What one worker takes on, and what it declares to the other processes."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -8,6 +9,9 @@ from trioqueue.model.queues import Queue
 from trioqueue.model.schedules import PeriodicJob
 from trioqueue.store import queues, topics
 from trioqueue.store.rows import Queryable
+
+if TYPE_CHECKING:
+    from trioqueue.engine.execute.processes.runner import ProcessRunner
 
 
 @attrs.frozen(kw_only=True)
@@ -22,6 +26,8 @@ class WorkerConfig:
     # From the queue of each subscription to its `max_attempts`.
     subscriptions: Mapping[str, int]
     schedules: Sequence[PeriodicJob]
+    # For one run, if any handler asks for it.
+    processes: "ProcessRunner | None" = None
 
     async def declare(self, db: Queryable) -> None:
         """Limits first, so that no delivery is ever claimed without them."""

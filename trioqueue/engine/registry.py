@@ -23,6 +23,7 @@ class Handler:
     kind: Kind
     # Inside the plugins' `around_handler`, which a runner thus takes along.
     function: Callable[[Job[Any]], Any]
+    is_async: bool
     # The name of the `Runner` that calls it.
     runner: str
     timeout: float
@@ -52,6 +53,7 @@ class Registry:
         return Handler(
             kind=kind,
             function=surround(function, plugins["around_handler"], is_async=is_async),
+            is_async=is_async,
             runner=runner,
             timeout=kind.timeout or self.settings.job_timeout,
             retry=kind.retry or self._retry,

@@ -103,10 +103,13 @@ class Worker:
             is_watched=lambda: observers.has_streams or waiter.is_waiting,
             may_forget=settings.keep_completed == 0,
         )
+        by_name = make_runners(settings, asyncio_loop, Threads())
+        if config.processes is not None:
+            by_name["process"] = config.processes
         self._executor = Executor(
             buffers=buffers,
             registry=registry,
-            runners=make_runners(settings, asyncio_loop, Threads()),
+            runners=by_name,
             context=context,
             observer=observers,
             record=self._recorder.record,
@@ -164,6 +167,8 @@ class Worker:
         with self._for_claims, self._for_results, self._for_housekeeping:
             async with trio.open_nursery() as nursery:
                 await nursery.start(self._notifier.run)
+                if self._config.processes is not None:
+                    await nursery.start(self._config.processes.run)
                 await nursery.start(self._executor.run)
                 await nursery.start(
                     partial(run_on_own_thread, self._lease.run, name="trioqueue lease")
@@ -274,6 +279,8 @@ class Worker:
             if not self._has_retired:
                 logger.warning("could not end the lease; it will expire instead")
         await self._notifier.flushed()
+        if self._config.processes is not None:
+            await self._config.processes.close()
 
     async def _abandon_running(self) -> None:
         """So that a job which is still running when the process ends does not count as a crash."""

@@ -3,6 +3,7 @@
 import atexit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -11,12 +12,16 @@ import trio
 
 from trioqueue import CancelJob, InsertBatch, InsertParams, Job, Metric, Plugin, Snooze
 from trioqueue.bridge.loops import in_thread
+from trioqueue.model.carriers import Restorer, carriers
 from trioqueue.model.errors import needs_extra, sole_leaf
 from trioqueue.plugins.work import holds_cancellation
 
 with needs_extra("otel"):
     from opentelemetry import context, metrics, propagate, trace
+    from opentelemetry.baggage.propagation import W3CBaggagePropagator
+    from opentelemetry.propagators.composite import CompositePropagator
     from opentelemetry.propagators.textmap import TextMapPropagator
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 #: The key of a job's metadata that carries its trace, as in `{"otel": {"traceparent": ...}}`.
 METADATA_KEY = "otel"
@@ -25,6 +30,7 @@ METADATA_KEY = "otel"
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 300)
 # A flush that takes longer than this has met a collector that is down.
 _PROMPT_SECONDS = 1.0
+_BETWEEN_PROCESSES = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
 
 Attributes = dict[str, str | int | bool]
 
@@ -165,6 +171,20 @@ class OpenTelemetry(Plugin):
             operation.span_name, parent, trace.SpanKind.CONSUMER, attributes, links
         )
         return span, trace.set_span_in_context(span, parent)
+
+
+def _carry_trace() -> Restorer | None:
+    """So that the spans and inserts of a handler in a child process continue the attempt's."""
+    fields: dict[str, str] = {}
+    _BETWEEN_PROCESSES.inject(fields)
+    return partial(_continue_trace, fields) if fields else None
+
+
+def _continue_trace(fields: dict[str, str]) -> None:
+    context.attach(_BETWEEN_PROCESSES.extract(fields))
+
+
+carriers.append(_carry_trace)
 
 
 def _histogram(meter: metrics.Meter, name: str, description: str) -> metrics.Histogram:

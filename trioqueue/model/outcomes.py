@@ -43,6 +43,12 @@ class NoResult(msgspec.Struct, frozen=True):
 Result = bytes | NoResult | None
 
 
+class EncodedResult(msgspec.Struct, frozen=True):
+    """What a runner gives for a value that it had to encode where the handler ran."""
+
+    result: Result
+
+
 class AttemptOutcome(msgspec.Struct, eq=False):
     """How an attempt ended, and so the `state` that the database is asked to store."""
 
@@ -91,6 +97,8 @@ def is_last_failure(attempt: Attempt, error: BaseException) -> bool:
 
 def encode_result(result: object, attempt: Attempt, max_bytes: int) -> Result:
     """Logs the reason, if there can be none."""
+    if type(result) is EncodedResult:
+        return result.result
     try:
         return None if result is None else encode_untyped(result, "the result", max_bytes)
     except InvalidJob as error:

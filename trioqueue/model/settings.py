@@ -10,9 +10,12 @@ import attrs
 from trioqueue.model.checks import check_int, check_keywords, check_stored_name
 from trioqueue.model.durations import Duration, parse_duration, to_seconds
 from trioqueue.model.errors import ConfigurationError
+from trioqueue.model.process_pool import ProcessPool
 
 #: The event loop on which an `async def` handler or a resource runs.
 RunnerName = Literal["trio", "asyncio"]
+#: Where a handler may ask to run: on one of those, or in a child process.
+HandlerRunner = Literal["trio", "asyncio", "process"]
 
 _DAY = 86400.0
 _SCHEMA = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,62}")
@@ -92,8 +95,17 @@ def _schema(value: object, name: str) -> str:
 
 def check_runner(value: object, name: str) -> RunnerName:
     if value not in get_args(RunnerName):
-        raise ConfigurationError(f"{name} must be 'trio' or 'asyncio', not {value!r}")
+        remedy = "; only a handler can ask for a process" if value == "process" else ""
+        raise ConfigurationError(f"{name} must be 'trio' or 'asyncio', not {value!r}{remedy}")
     return "trio" if value == "trio" else "asyncio"
+
+
+def _process_pool(value: object, name: str) -> ProcessPool:
+    if not isinstance(value, ProcessPool):
+        raise ConfigurationError(
+            f"{name} must be a pool, such as trioqueue.ProcessPool(size=4), not {value!r}"
+        )
+    return value
 
 
 def _names(value: object, name: str) -> frozenset[str]:
@@ -127,6 +139,7 @@ class Settings:
     only: frozenset[str] | None = _setting(None, _names, _parse_names)
     runner: RunnerName = _setting("trio", check_runner, str.lower)
     threads: int = _setting(10, _count, _parse_count)
+    process_pool: ProcessPool = _setting(ProcessPool(), _process_pool, ProcessPool._parse)
     pool_size: int = _setting(10, _count, _parse_count)
     pool_timeout: float = _setting(10.0, _interval, parse_duration)
     lease: float = _setting(15.0, _interval, parse_duration)
@@ -155,6 +168,7 @@ class SettingArguments(TypedDict, total=False):
     only: Iterable[str] | None
     runner: RunnerName | None
     threads: int | None
+    process_pool: ProcessPool | None
     pool_size: int | None
     pool_timeout: Duration | None
     lease: Duration | None

@@ -8,7 +8,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from typing import Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
 
@@ -17,6 +17,7 @@ from trioqueue.bridge.loops import in_thread, run_without_loop
 from trioqueue.model.current import current_apps, no_telling
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.settings import RunnerName, check_runner
+from trioqueue.model.sites import current_site
 from trioqueue.runtime.parts import Part, name_of
 
 T = TypeVar("T")
@@ -42,6 +43,9 @@ class Resource(Generic[T]):
     `factory` is called on the runner's loop, once per run, and returns a context manager.
     """
 
+    # In a child process, gives each resource's value, since no run opens them there.
+    _on_demand: ClassVar[Callable[["Resource[Any]"], Any] | None] = None
+
     def __init__(
         self,
         factory: Callable[[], ResourceContext[T]],
@@ -56,6 +60,7 @@ class Resource(Generic[T]):
         self.factory = factory
         self.runner = None if runner is None else check_runner(runner, "a resource's runner")
         self._apps = apps
+        self._site = current_site()
         self._supplies: list[_Supply[T]] = []
 
     @property
@@ -65,6 +70,9 @@ class Resource(Generic[T]):
     @property
     def value(self) -> T:
         """What its context manager yielded. If several apps share it, that of the caller's app."""
+        if (on_demand := Resource._on_demand) is not None:
+            value: T = on_demand(self)
+            return value
         values = {id(s.app): s.values[0] for s in tuple(self._supplies) if s.values}
         for app in current_apps():
             if id(app) in values:

@@ -175,10 +175,13 @@ async def execute_one(
     handler = client.registry.handlers[attempt.kind]
     buffer = QueueBuffer(attempt.claim.queue, 1, on_room=lambda: None)
     send, outcomes = trio.open_memory_channel[AttemptOutcome](1)
+    runners = make_runners(client.registry.settings, asyncio_loop, threads)
+    # A child would have neither the test's mocks nor what stands in for the database.
+    runners["process"] = runners[client.registry.settings.runner if handler.is_async else "thread"]
     executor = Executor(
         buffers=[buffer],
         registry=client.registry,
-        runners=make_runners(client.registry.settings, asyncio_loop, threads),
+        runners=runners,
         context=context,
         observer=client.observers,
         record=send.send_nowait,
@@ -188,7 +191,7 @@ async def execute_one(
         executor.deliver(buffer, [attempt])
         # The executor times out by the real clock, so a mock clock needs a timeout here. Not for a
         # thread, though: a mock clock would jump to the timeout while the thread works.
-        is_mocked = hasattr(trio.lowlevel.current_clock(), "jump") and handler.runner != "thread"
+        is_mocked = hasattr(trio.lowlevel.current_clock(), "jump") and handler.is_async
         with trio.move_on_after(handler.timeout if is_mocked else math.inf) as timeout:
             ended = await outcomes.receive()
         if timeout.cancelled_caught:

@@ -24,6 +24,7 @@ from trioqueue.engine.record.observers import EventStream
 from trioqueue.engine.worker import Worker
 from trioqueue.model.current import using_app
 from trioqueue.model.errors import TrioqueueError, UsageError
+from trioqueue.runtime.on_demand import standing_in
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.shutdown import ShutdownResult
 from trioqueue.store.connection.database import Database
@@ -172,7 +173,10 @@ class running(Generic[AnyApp]):
 
 @contextmanager
 def override(app: App, *, resources: Mapping[Resource[Any], object]) -> Iterator[None]:
-    """In this app, each resource's `value` is the given one, and a new run does not open it."""
+    """In this app, each resource's `value` is the given one, and a new run does not open it.
+
+    A handler in a child process gets a pickled copy.
+    """
     with ExitStack() as stack:
         for resource, value in resources.items():
             if resource not in app._declared(Resource):
@@ -182,4 +186,5 @@ def override(app: App, *, resources: Mapping[Resource[Any], object]) -> Iterator
                 )
             supply = stack.enter_context(resource._supplying(app, replaces=True))
             supply(value)
+        stack.enter_context(standing_in(app, resources))
         yield

@@ -103,7 +103,10 @@ def reap_orphans(awaited: Collection[int]) -> None:
 
 def describe_exit(code: int) -> str:
     """From a return code as `subprocess` gives it."""
-    return f"exited with {code}" if code >= 0 else f"was killed by signal {-code}"
+    if code >= 0:
+        return f"exited with {code}"
+    names = {number.value: f" ({number.name})" for number in signal.Signals}
+    return f"was killed by signal {-code}{names.get(-code, '')}"
 
 
 def _peek_at_children() -> int | None:

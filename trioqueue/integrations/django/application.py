@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import attrs
@@ -15,6 +16,7 @@ from trioqueue.app.router import Router
 from trioqueue.app.sync import SyncApp
 from trioqueue.bridge.loops import Loop, current_loop, run_without_loop
 from trioqueue.engine.client import Client
+from trioqueue.integrations.django.children import child_setup
 from trioqueue.integrations.django.database import (
     FreshConnections,
     conninfo_of,
@@ -90,6 +92,12 @@ class DjangoApp(App):
             return None
         connection = connections[self.using]
         return None if connection.connection is None or connection.autocommit else connection
+
+    def _blank(self) -> Callable[[], App]:
+        return partial(DjangoApp, using=self.using)
+
+    def _child_setup(self) -> Callable[[], object]:
+        return child_setup()
 
     def _test_database(self) -> str | None:
         """Where the test kit puts its schemas. Never the real database."""

@@ -6,8 +6,8 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from time import monotonic
 from typing import TypeVar
@@ -170,6 +170,16 @@ class Database:
                 return applied
         except psycopg.OperationalError as error:
             raise DatabaseUnavailable(f"the database failed at start: {error}") from None
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Open, with no connection until one is needed. Another process has checked the schema."""
+        self._join()
+        self._schema_seen = True
+        try:
+            yield
+        finally:
+            self._leave()
 
     def keep_open(self) -> None:
         """For blocking callers, who have no block to hold it open."""

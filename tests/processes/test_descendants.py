@@ -1,0 +1,114 @@
+"""However a job or its worker ends, nothing that the job started is left."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+import trioqueue
+from support.apps import PATIENCE, sql, until
+from support.child_work import Do
+from support.in_child import is_alive
+from support.processes import script, wait_until
+
+SERVICE = """
+    import os, sys, time
+    import trioqueue
+    from support.child_work import Do, do
+    from support.program import cooperate, say
+
+    app = trioqueue.App(process_pool=trioqueue.ProcessPool(1), shutdown_timeout=float(sys.argv[1]))
+    app.handler(Do, runner="process")(do)
+
+    @app.task
+    async def fork_like_multiprocessing():
+        if (fork := os.fork()) == 0:
+            os.closerange(0, 3)
+            time.sleep(600)
+        say("fork", fork)
+
+    if __name__ == "__main__":
+        cooperate(app, *[Do(what, arguments) for what, *arguments in map(str.split, sys.argv[2:])])
+"""
+
+
+def living(path):
+    pids = path.read_text().split()
+    assert len(pids) == 6
+    return [pid for pid in pids if is_alive(pid)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_cancelled", "state"),
+    [
+        ("busy_regex", True, "cancelled"),
+        ("obey", True, "cancelled"),
+        ("segfault", False, "discarded"),
+        ("fail", False, "discarded"),
+    ],
+)
+async def test_they_have_gone_before_the_attempt_ends(
+    pool_app, tmp_path, ending, is_cancelled, state
+):
+    family, at_the_end = tmp_path / "family", []
+    hook = trioqueue.plugin(work_end=lambda job, error: at_the_end.append(living(family)))
+    async with pool_app(plugins=[hook]).running(signals=False) as app:
+        inserted = await app.insert(Do("with_family", [str(family), ending]))
+        await until(family.exists)
+        if is_cancelled:
+            assert len(living(family)) == 6
+            await app.jobs.cancel(inserted.id)
+        assert (await app.jobs.wait(inserted.id, PATIENCE)).state == state
+    assert at_the_end == [[]]
+
+
+@pytest.fixture
+def service(database_url, schema, tmp_path, reaped):
+    def start(shutdown_timeout, *jobs):
+        settings = {"TRIOQUEUE_DATABASE_URL": database_url, "TRIOQUEUE_SCHEMA": schema}
+        return reaped(script(SERVICE, tmp_path, shutdown_timeout, *jobs, **settings))
+
+    return start
+
+
+@pytest.fixture
+def jobs(database_url, schema):
+    columns = "state, attempt, crashes, interruptions"
+    return lambda: sql(database_url, f"select {columns} from {schema}.jobs order by id")
+
+
+@pytest.mark.parametrize("to_group", [False, True], ids=["alone", "with its group"])
+def test_they_die_with_a_worker_that_is_killed(service, tmp_path, to_group):
+    worker, family = service(60, "with_family family busy_regex"), tmp_path / "family"
+    worker.expect("fork")
+    wait_until(family.exists)
+    assert len(living(family)) == 6
+    worker.signal(signal.SIGKILL, group=to_group)
+    wait_until(lambda: living(family) == [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_they_are_killed_at_the_deadline_and_the_job_is_handed_back(
+    service, tmp_path, jobs, number
+):
+    worker, family = service(0.1, "with_family family busy_regex"), tmp_path / "family"
+    wait_until(family.exists)
+    worker.signal(number, group=True)
+    worker.expect("TIMEOUT")
+    assert living(family) == []
+    assert jobs() == [("available", 0, 0, 1)]
+
+
+def test_a_signal_to_every_process_lets_the_job_finish_and_leaves_nothing(service, tmp_path, jobs):
+    worker = service(60, "with_family family pid", "wait_for go")
+    wait_until((tmp_path / "go.started").exists)
+    child, keeper = map(int, (tmp_path / "family").read_text().split()[:2])
+    assert psutil.Process(keeper).ppid() == worker.pid
+    for pid in child, keeper, worker.pid:  # as systemd does
+        os.kill(pid, signal.SIGTERM)
+    worker.expect("stopping")
+    (tmp_path / "go").touch()
+    worker.expect("SUCCESS")
+    assert living(tmp_path / "family") == []
+    assert jobs() == [("completed", 1, 0, 0)] * 2

@@ -1,0 +1,1 @@
+"""How a child process, which runs handlers with `runner="process"`, comes by the app."""
