@@ -57,6 +57,9 @@ class Mirror:
     def paused(self) -> AbstractContextManager[None]:
         return self._clock.paused()
 
+    def waiting_for(self, id: int) -> AbstractContextManager[None]:
+        return self._clock.waiting_for(id)
+
     @contextmanager
     def setting_up(self, what: str) -> Iterator[None]:
         """A pause that ends if it lasts too long, so that a hang meets the job's timeout."""

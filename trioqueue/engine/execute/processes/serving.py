@@ -41,6 +41,9 @@ class RemoteClock:
     def paused(self) -> AbstractContextManager[None]:
         return self._mirrored("paused")
 
+    def waiting_for(self, id: int) -> AbstractContextManager[None]:
+        return self._mirrored("waiting_for", id)
+
     def setting_up(self, what: str) -> AbstractContextManager[None]:
         return self._mirrored("setting_up", what)
 
