@@ -68,7 +68,7 @@ class Project:
     def run_cases(self):
         """Has Django's test runner run all of `shop.cases`."""
         count = (self._folder / "shop/cases.py").read_text().count("def test_")
-        assert f"Ran {count} tests" in self.manage("test", "shop.cases").log
+        assert f"Ran {count} test" in self.manage("test", "shop.cases").log
 
     def start(self, *words, **environment):
         environment["DJANGO_SETTINGS_MODULE"] = "settings"

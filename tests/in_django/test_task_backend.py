@@ -98,6 +98,61 @@ def test_a_worker_finds_tasks_anywhere_and_runs_again_one_whose_process_was_kill
     """) == ["4", "6", "again"]
 
 
+@needs_options
+def test_a_task_runs_in_a_child_process_with_the_orm_and_the_same_results(project):
+    tasks = """
+        import os
+        from django.tasks import signals, task
+        from shop.models import Note
+
+        @task(runner="process", takes_context=True, retry_on=(OSError,), retry=lambda job: 0)
+        def work(context, then):
+            Note.objects.create(text=f"{then} {context.attempt}")
+            if then == "die" and context.attempt == 1:
+                os._exit(1)
+            if then == "fail":
+                Note.objects.get(id=0)
+            return {1} if then == "unstorable" else [os.getpid(), context.task_result.worker_ids]
+
+        @task(runner="process")
+        async def count():
+            return await Note.objects.filter(text="none").acount()
+
+        def hear(task_result, **_):
+            Note.objects.create(text=f"{task_result.args} {task_result.status}")
+
+        signals.task_finished.connect(hear)
+    """
+    cases = """
+        import os
+        from django.test import TransactionTestCase
+        from shop import tasks
+        from shop.models import Note
+        from shop.queue import app
+        from trioqueue import testing
+
+        class Children(TransactionTestCase):
+            def test_each_ending(self):
+                results = [tasks.work.enqueue(then) for then in ("die", "fail", "unstorable")]
+                results.append(tasks.count.enqueue())
+                testing.sync.drain(app, raise_failures=False)
+                for result in results:
+                    result.refresh()
+                died, failed, unstorable, counted = results
+                pid, workers = died.return_value
+                assert (pid != os.getpid(), workers, died.attempts) == (True, died.worker_ids, 2)
+                assert [error.exception_class for error in failed.errors] == [Note.DoesNotExist]
+                assert [error.exception_class for error in unstorable.errors] == [TypeError]
+                assert counted.return_value == 0
+                assert set(Note.objects.values_list("text", flat=True)) == {
+                    "die 1", "die 2", "fail 1", "unstorable 1", "[] SUCCESSFUL",
+                    "['die'] SUCCESSFUL", "['fail'] FAILED", "['unstorable'] FAILED",
+                }
+    """
+    project.write({"settings.py": SETTINGS, "shop/tasks.py": tasks, "shop/cases.py": cases})
+    project.run_cases()
+
+
 @needs_django_6
 def test_tasks_are_defined_and_checked_with_no_database(project):
     project.copy("portable")

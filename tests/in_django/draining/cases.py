@@ -6,7 +6,7 @@ import pytest
 import trio
 from django.db import IntegrityError, connection, transaction
 from django.test import TestCase, TransactionTestCase
-from shop.jobs import Blocking, OnAsyncio, OnTrio, actions, client, news
+from shop.jobs import Blocking, OnAsyncio, OnTrio, actions, client, count_notes, news
 from shop.models import Note
 from shop.queue import app
 
@@ -60,6 +60,10 @@ class InOneTransaction(TestCase):
         await testing.tick(app, "hourly")
         first, second = await testing.drain(app)
         assert (first.result, second.result) == (second.id, 1)
+
+    def test_a_handler_for_a_child_process_sees_the_rows_too(self):
+        count_notes.sync.insert()
+        assert [job.result for job in testing.sync.drain(app)] == [1]
 
     def test_steps_retries_and_complete(self):
         @action

@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+from shop.models import Note
 from shop.queue import app
 
 import trioqueue
@@ -31,6 +32,11 @@ class OnTrio:
 @app.handler(Blocking)
 def blocking(job):
     return actions[job.args.action](job)
+
+
+@app.function(runner="process")
+def count_notes() -> int:
+    return Note.objects.count()
 
 
 async def awaiting(job):
