@@ -37,12 +37,12 @@ SHORT_SUITE = [
     "tests/plugins/test_sentry_plugin.py",
     "tests/shutdown/test_run_command.py",
 ]
-# With `-k django`, these are the tests of the integration.
 DJANGO_SUITE = [
     "tests/faces/test_django.py",
-    "tests/faces/test_examples.py",
+    "tests/faces/test_examples.py::test_django_under_gunicorn_inserts_from_forked_workers",
+    "tests/faces/test_examples.py::test_djangos_tests_pass_and_its_test_database_is_dropped",
     "tests/in_django",
-    "tests/test_benchmarks.py",
+    "tests/test_benchmarks.py::test_the_backend_of_django_tasks_is_measured",
     "tests/transactions/test_django_atomic.py",
 ]
 
@@ -120,7 +120,7 @@ def lowest(session: nox.Session) -> None:
 def django(session: nox.Session) -> None:
     """Run the Django tests on Django 6, which Python 3.11 cannot install."""
     install(session, "django")
-    session.run(*PYTEST, *(session.posargs or ["-k", "django", *DJANGO_SUITE]))
+    session.run(*PYTEST, *(session.posargs or DJANGO_SUITE))
 
 
 @nox.session(python=nox.project.python_versions(PYPROJECT))

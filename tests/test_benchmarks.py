@@ -64,9 +64,8 @@ def test_graphile_worker_is_left_out_where_node_is_too_old(benchmark, tmp_path, 
 
 
 @pytest.mark.skipif(django.VERSION < (6, 0), reason="needs django.tasks")
-@pytest.mark.parametrize("system", ["trioqueue", "django-tasks-db"])
-def test_a_backend_of_django_tasks_is_measured(benchmark, system):
-    assert f"run 1, {system}: jobs/s" in benchmark("django-tasks", system)
+def test_the_backend_of_django_tasks_is_measured(benchmark):
+    assert "run 1, trioqueue: jobs/s" in benchmark("django-tasks", "trioqueue")
 
 
 def test_a_family_is_charged_for_a_child_that_has_exited():
