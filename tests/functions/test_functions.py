@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import pickle
+import sys
 import threading
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -193,6 +194,25 @@ async def test_wrong_arguments_are_refused_at_the_insert(app):
         assert await app.jobs.count() == 0
     with pytest.raises(ConfigurationError, match=r"as in resize\.args\(\.\.\.\)"):
         app.periodic("often", 60, resize)
+
+
+def test_two_functions_of_one_name_are_told_how_to_differ():
+    app = trioqueue.App()
+    app.function("read_text")(lambda: None)
+    with pytest.raises(ConfigurationError, match="already registered; give this function's kind"):
+        app.include(router)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_an_annotation_may_name_a_class_that_is_defined_further_down():
+    app = trioqueue.App()
+
+    @app.function
+    def number_of(page: Later) -> int:  # noqa: F821
+        return page.number
+
+    with mock.patch.dict(globals(), Later=Page):
+        assert testing.sync.perform(app, number_of.args(Page(3))).result == 3
 
 
 async def test_a_function_of_a_router_that_no_app_includes_says_so():

@@ -11,10 +11,12 @@ import attrs
 
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.job import Job
+from trioqueue.model.job_args import Call
 from trioqueue.model.kinds import Kind
 from trioqueue.model.queues import Queue
 from trioqueue.model.schedules import PeriodicJob
 from trioqueue.model.settings import HandlerRunner
+from trioqueue.model.signatures import signature_of
 from trioqueue.model.sites import Site, current_site
 from trioqueue.runtime.parts import name_of
 from trioqueue.runtime.resources import Resource
@@ -90,6 +92,11 @@ def identities(declaration: Declaration) -> dict[Hashable, str]:
     return {declaration: declaration.name}
 
 
+def is_function(declaration: Declaration) -> bool:
+    """Whether it is an `@app.function`."""
+    return isinstance(declaration, HandlerSpec) and issubclass(declaration.kind.cls, Call)
+
+
 def is_async(function: Callable[..., Any]) -> bool:
     """Sees through partials, callable objects, and plain decorators round an `async def`."""
     if isinstance(function, functools.partial):
@@ -128,7 +135,7 @@ def check_task(function: Any) -> None:
     if not callable(function) or not is_async(function):
         raise ConfigurationError(f"{refusal}; {TASK_OR_JOB}")
     try:
-        inspect.signature(function, follow_wrapped=False).bind()
+        signature_of(function, unwrap=False).bind()
     except TypeError:
         raise ConfigurationError(f"{refusal}; {TASK_OR_JOB}") from None
 
@@ -148,7 +155,7 @@ def check_handler(
         raise ConfigurationError(f"a handler must be a function, not a {name}")
     refuse_a_generator(function)
     try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
+        signature_of(function, unwrap=False).bind(None)
     except TypeError:
         raise ConfigurationError(
             f"the handler {name} must take one argument, the {argument}"

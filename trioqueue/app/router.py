@@ -17,6 +17,7 @@ from trioqueue.app.declarations import (
     check_task,
     identities,
     is_async,
+    is_function,
     tolerating_a_blocking_wrapper,
 )
 from trioqueue.app.functions import Function, FunctionDecorator, check_function
@@ -44,6 +45,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 Task = TypeVar("Task", bound=Callable[[], Awaitable[object]])
+
+_RENAME = 'give this function\'s kind a name of its own, as in @app.function("billing.clean_up")'
 
 
 class Router:
@@ -233,7 +236,8 @@ class Router:
         for declaration in declarations:
             for identity, name in identities(declaration).items():
                 if identity in self._taken:
-                    raise ConfigurationError(f"{name} is already registered")
+                    remedy = f"; {_RENAME}" if is_function(declaration) else ""
+                    raise ConfigurationError(f"{name} is already registered{remedy}")
 
     def _accept(self, declarations: Sequence[Declaration]) -> None:
         self._declarations += declarations

@@ -1,7 +1,6 @@
 """A function's signature as a class of args, and the way back from those args to a call."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Any, Optional
@@ -11,6 +10,7 @@ import attrs
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.job import Job
 from trioqueue.model.job_args import Call
+from trioqueue.model.signatures import signature_of
 
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
@@ -20,7 +20,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._signature = _signature_of(function)
+        self._signature = signature_of(function)
         parameters = self._signature.parameters.values()
         for parameter in parameters:
             _check(function, parameter)
@@ -58,15 +58,6 @@ class Parameters:
         bound = self._signature.bind_partial()
         bound.arguments.update(fields)
         return self._function(*bound.args, **bound.kwargs)
-
-
-def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        # Annotations may name classes that are defined further down.
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
 
 
 def _check(function: Callable[..., Any], parameter: Parameter) -> None:

@@ -11,6 +11,7 @@ import attrs
 
 from trioqueue.model.codec import Codec
 from trioqueue.model.errors import InvalidJob
+from trioqueue.model.signatures import annotations_of
 
 
 @attrs.frozen
@@ -43,7 +44,7 @@ def return_annotation(function: Callable[..., Any], called: str) -> Any:
         function = function.func
     if isinstance(function, type):
         return function
-    annotation = getattr(function, "__annotations__", {}).get("return", Any)
+    annotation = annotations_of(function).get("return", Any)
     try:
         if annotation is not Any:
             # Only this one: the others may name what is imported for type checkers alone.

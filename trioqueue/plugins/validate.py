@@ -9,6 +9,7 @@ import attrs
 
 from trioqueue.model.checks import suggest
 from trioqueue.model.errors import PluginError
+from trioqueue.model.signatures import signature_of
 from trioqueue.plugins.base import FunctionPlugin, Plugin, PluginFunctions
 
 POINTS = tuple(PluginFunctions.__annotations__)
@@ -155,7 +156,7 @@ def _check_signature(method: Method) -> None:
     _, *wanted = inspect.signature(vars(Plugin)[method.point]).parameters
     expected = f"{method.name} must take ({', '.join(wanted)}), after self if it is a method"
     try:
-        signature = inspect.signature(method.function)
+        signature = signature_of(method.function)
     except ValueError:
         if inspect.ismethod(method.function):
             raise PluginError(f"{expected}, but does not take self") from None
