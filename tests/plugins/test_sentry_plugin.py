@@ -1,4 +1,3 @@
-import asyncio
 import gzip
 import socket
 import threading
@@ -11,7 +10,8 @@ import sentry_sdk
 import trio
 
 import trioqueue
-from support.apps import PATIENCE, Work, at_once, finish, finish_all, kind, sql, until
+from support.apps import Work, at_once, finish, finish_all, kind, sql, until
+from support.charging import blocking, dying, on_asyncio, on_trio
 from support.crashing import crash_in_a_job
 from support.processes import script
 from support.sentry import Keeping, init
@@ -31,44 +31,18 @@ def sentry():
 
 @pytest.fixture
 def app(make_app):
-    return make_app(plugins=[Sentry()], retry=at_once)
-
-
-def describe(customer):
-    sentry_sdk.set_user({"id": customer})
-    sentry_sdk.set_tag(f"customer{customer}", "yes")
-    sentry_sdk.add_breadcrumb(message=f"found {customer}")
-
-
-async def on_trio(customer: int, card: str, hangs: bool = False):
-    describe(customer)
-    await trio.sleep(PATIENCE if hangs else 0.01)
-    raise KeyError("declined")
-
-
-async def on_asyncio(customer: int, card: str, hangs: bool = False):
-    describe(customer)
-    await asyncio.sleep(PATIENCE if hangs else 0.01)
-    raise KeyError("declined")
-
-
-def blocking(customer: int, card: str, hangs: bool = False):
-    describe(customer)
-    time.sleep(0.01)
-    while hangs:
-        time.sleep(0.01)
-        trioqueue.current_job().check_cancelled()
-    raise KeyError("declined")
+    return make_app(plugins=[Sentry()], retry=at_once, process_pool=trioqueue.ProcessPool(1))
 
 
 every_runner = pytest.mark.parametrize(
-    ("function", "runner"), [(on_trio, None), (on_asyncio, "asyncio"), (blocking, None)]
+    ("function", "runner"),
+    [(on_trio, None), (on_asyncio, "asyncio"), (blocking, None), (blocking, "process")],
 )
 
 
 @every_runner
 async def test_every_failure_is_an_event_with_its_own_scope_and_no_args(
-    app, sentry, function, runner
+    app, sentry, caplog, function, runner
 ):
     charge = app.function("charge", queue="cards", max_attempts=2, runner=runner)(function)
     with sentry_sdk.isolation_scope() as program:
@@ -86,10 +60,11 @@ async def test_every_failure_is_an_event_with_its_own_scope_and_no_args(
     ]
     for event in events:
         [error], id = event["exception"]["values"], event["tags"]["job.id"]
-        assert (error["type"], error["mechanism"]["handled"]) == ("KeyError", False)
+        assert (error["type"], error["mechanism"]["handled"]) == ("Declined", False)
         assert error["stacktrace"]["frames"][0]["function"] == function.__name__
         assert (event["user"], event["transaction"]) == ({"id": id}, "charge")
         assert [crumb["message"] for crumb in event["breadcrumbs"]["values"]] == [f"found {id}"]
+    assert all("failed on attempt" in message for message in caplog.messages)
     assert SECRET.encode() not in sentry.raw
 
 
@@ -116,9 +91,19 @@ async def test_an_attempt_continues_its_inserts_trace(
         await finish_all(app, [inserted])
     [event], [span] = sentry.events, [span for span in sentry.spans if span["name"] == "charge"]
     assert event["contexts"]["trace"]["trace_id"] == span["trace_id"]
+    assert event["contexts"]["handler"]["trace"].startswith(span["trace_id"])
     assert (span["trace_id"] == request.trace_id) is continues
     assert span.get("parent_span_id") == (request.span_id if continues else None)
     assert (span["status"], span["attributes"]["sentry.op"]["value"]) == ("error", "queue.process")
+
+
+async def test_the_death_of_a_child_is_an_event(app, sentry):
+    die = app.function(runner="process", max_attempts=1)(dying)
+    async with app.running():
+        await finish(app, die.args(SECRET))
+    [event] = sentry.events
+    assert event["exception"]["values"][-1]["type"] == "ProcessFailed"
+    assert event["tags"]["job.kind"] == "dying"
 
 
 async def test_a_delivery_continues_the_trace_of_its_publish(app, sentry):
@@ -204,6 +189,8 @@ async def test_a_failure_outside_the_plugin_is_an_event(make_app, sentry):
 
 async def test_crashes_are_events(make_app, sentry, tmp_path, database_url, schema):
     crash_in_a_job(tmp_path, database_url, schema)
+    # The shortest way to a last crash is the rule for release 0.1.0's workers: the fifth.
+    sql(database_url, f"update {schema}.worker set schema_version = 1")
     sql(database_url, f"update {schema}.job set crashes = 4")
     app = make_app(plugins=[Sentry()], lease=1)
     app.handler(Work)(lambda job: None)

@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from trioqueue import App, CancelJob, Event, EventType, InsertParams, Job, Metric, Plugin, Snooze
 from trioqueue.bridge.loops import in_thread
+from trioqueue.model.carriers import carried_packages, carriers
 from trioqueue.model.errors import needs_extra
 from trioqueue.model.outcomes import is_last_failure, plain_signal
 from trioqueue.model.tracebacks import related_errors, start_at_users_code
@@ -34,8 +35,8 @@ _SHARE_OF_GRACE = 0.4
 _CHILDS_SCOPE = "_trioqueue_sentry_scope"
 _MERGED, _REPLACED = ("tags", "extra", "contexts"), ("user", "level", "fingerprint", "breadcrumbs")
 
-# False in a child process, which runs no `work` middleware.
-_has_scope: ContextVar[bool] = ContextVar("trioqueue.has_sentry_scope", default=False)
+# In a child process, which runs no `work` middleware: the headers of its worker's span.
+_workers_trace: ContextVar[dict[str, str]] = ContextVar("trioqueue.sentry_trace")
 
 
 class Sentry(Plugin):
@@ -64,16 +65,14 @@ class Sentry(Plugin):
 
     def insert_begin(self, params: InsertParams) -> None:
         if sentry_sdk.is_initialized():
-            headers = sentry_sdk.get_current_scope().iter_trace_propagation_headers()
-            params.metadata[METADATA_KEY] = dict(headers)
+            params.metadata[METADATA_KEY] = _current_trace()
 
     @asynccontextmanager
     async def work(self, job: Job[Any]) -> AsyncIterator[None]:
-        with self._scope_of(job):
+        with self._scope_of(job, self._inserts_trace(job)):
             span = sentry_sdk.start_span(
                 name=job.kind, attributes=_attributes_of(job), parent_span=None
             )
-            token = _has_scope.set(True)
             try:
                 yield
             except BaseException as raised:
@@ -85,17 +84,17 @@ class Sentry(Plugin):
                     _capture(error, is_final=is_last_failure(job._attempt, error))
                 raise
             finally:
-                _has_scope.reset(token)
                 span.end()
 
     def around_handler(self, job: Job[Any]) -> AbstractContextManager[None]:
-        return nullcontext() if _has_scope.get() else self._in_child(job)
+        trace = _workers_trace.get(None)
+        return nullcontext() if trace is None else self._in_child(job, trace)
 
     def on_event(self, event: Event) -> None:
         """For the failures that no middleware sees, such as a job's last crash."""
         job, is_final = event.job, event.type is EventType.DISCARDED
         if (is_final or event.type is EventType.FAILED) and job not in self._reported:
-            with self._scope_of(job) as scope:
+            with self._scope_of(job, self._inserts_trace(job)) as scope:
                 if event.error is not None:
                     _capture(event.error, is_final=is_final)
                 else:
@@ -125,24 +124,27 @@ class Sentry(Plugin):
                 # The SDK's own exit hook would wait for the same server all over again.
                 client.options["shutdown_timeout"] = 0
 
+    def _inserts_trace(self, job: Job[Any]) -> dict[str, str]:
+        # Any producer may have written it, so its shape is not taken for granted.
+        headers = job.metadata.get(METADATA_KEY) if self._continue_trace else None
+        given = headers.items() if isinstance(headers, dict) else ()
+        return {name: text for name, text in given if isinstance(text, str)}
+
     @contextmanager
-    def _scope_of(self, job: Job[Any]) -> Iterator[sentry_sdk.Scope]:
+    def _scope_of(self, job: Job[Any], trace: dict[str, str]) -> Iterator[sentry_sdk.Scope]:
         with use_isolation_scope(scope := self._program_scope.fork()):
             scope.clear_breadcrumbs()
             scope.add_event_processor(_without_variables)
             fields = {"kind": job.kind, "id": job.id, "queue": job.queue, "attempt": job.attempt}
             scope.set_tags({f"job.{name}": value for name, value in fields.items()})
             sentry_sdk.set_transaction_name(job.kind, "task")
-            # Any producer may have written it, so its shape is not taken for granted.
-            headers = job.metadata.get(METADATA_KEY) if self._continue_trace else None
-            given = headers.items() if isinstance(headers, dict) else ()
-            sentry_sdk.continue_trace({name: text for name, text in given if isinstance(text, str)})
+            sentry_sdk.continue_trace(trace)
             yield scope
 
     @contextmanager
-    def _in_child(self, job: Job[Any]) -> Iterator[None]:
+    def _in_child(self, job: Job[Any], trace: dict[str, str]) -> Iterator[None]:
         """The worker sends the event, since plugins there may yet change the outcome."""
-        with self._scope_of(job) as scope:
+        with self._scope_of(job, trace) as scope:
             try:
                 yield
             except BaseException as error:
@@ -153,6 +155,18 @@ class Sentry(Plugin):
                 kept = {name: event[name] for name in (*_MERGED, *_REPLACED) if name in event}
                 vars(error)[_CHILDS_SCOPE] = serialize(kept)
                 raise
+
+
+def _current_trace() -> dict[str, str]:
+    return dict(sentry_sdk.get_current_scope().iter_trace_propagation_headers())
+
+
+def _continue_in_child(trace: dict[str, str]) -> None:
+    _workers_trace.set(trace)
+
+
+carriers.append(lambda: functools.partial(_continue_in_child, _current_trace()))
+carried_packages.add("sentry_sdk")
 
 
 def _attributes_of(job: Job[Any]) -> dict[str, Any]:

@@ -7,3 +7,6 @@ Restorer = Callable[[], object]
 
 # Each is called in the worker, in the job's context, for each job that goes to a child.
 carriers: list[Callable[[], Restorer | None]] = []
+
+# Packages whose state a carrier takes along, so that their context variables need not go.
+carried_packages: set[str] = set()

@@ -85,6 +85,8 @@ def unpack_error(packed: PackedError) -> BaseException:
     is_same = type(error).__qualname__ == packed.name and text_of(error) == packed.text
     if not (is_same and isinstance(error, BaseException)):
         error = _stand_in(packed)
+    for name in packed.fields.keys() - vars(error).keys():  # a `__reduce__` may leave them out
+        vars(error)[name] = unpickled(packed.fields[name])
     cause = packed.cause and unpack_error(packed.cause)
     is_cause = packed.context is packed.cause
     context = cause if is_cause else packed.context and unpack_error(packed.context)

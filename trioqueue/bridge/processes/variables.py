@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from trioqueue.bridge.processes.values import pickled
+from trioqueue.model.carriers import carried_packages
 
 logger = logging.getLogger("trioqueue")
 
@@ -52,7 +53,8 @@ def _name_of(variable: ContextVar[Any]) -> str | None:
             # Not `vars`, which would load a lazy module.
             for name, value in object.__getattribute__(module, "__dict__").copy().items():
                 if value is variable and module_name != "__mp_main__":
-                    return f"{module_name}:{name}"
+                    is_carried = module_name.partition(".")[0] in carried_packages
+                    return None if is_carried else f"{module_name}:{name}"
     return None
 
 
