@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from trioqueue.app.declarations import HandlerSpec, TopicName
+from trioqueue.app.summary import summary
 from trioqueue.engine.config import WorkerConfig
 from trioqueue.model.checks import check_known
 from trioqueue.model.errors import ConfigurationError
@@ -64,6 +65,7 @@ def make_plan(app: "App") -> Plan:
         tasks=app._declared(BackgroundTask),
         services=services,
         asyncio_loop=app._asyncio_loop,
+        summary=lambda: summary(app, config) if uses_database else (),
     )
 
 

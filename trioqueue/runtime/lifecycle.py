@@ -70,6 +70,8 @@ class Lifecycle:
 
     async def _start(self) -> None:
         await self._tree.open()
+        for line in self._plan.summary() if log.isEnabledFor(logging.INFO) else ():
+            log.info("%s", line)
         self._progress.has_started = True
         self._progress.start_ended.set()
 

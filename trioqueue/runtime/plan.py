@@ -1,6 +1,6 @@
 """Everything that one run starts and stops."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, TypeVar
 
@@ -40,3 +40,5 @@ class Plan:
     # Called once per run, when the resources are open, with the runtime's readiness check.
     services: Callable[[Callable[[], bool]], Sequence[Service]]
     asyncio_loop: AsyncioLoop
+    # For the log, once all has started: what this run works on, a line for each thing.
+    summary: Callable[[], Iterable[str]]

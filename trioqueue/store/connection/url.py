@@ -12,6 +12,8 @@ from trioqueue.model.errors import ConfigurationError
 # Also SQLAlchemy's postgresql+driver://, and GeoDjango's postgis://.
 _SCHEME = re.compile(r"(postgres(ql)?|postgis)(\+\w+)?://", re.IGNORECASE)
 
+_HARMLESS = "service", "host", "hostaddr", "port", "dbname", "user"
+
 _DEFAULTS = {
     "fallback_application_name": "trioqueue",
     # A peer that vanishes without a word is noticed within half a minute.
@@ -53,3 +55,10 @@ def to_conninfo(url: str, setting: str) -> str:
     if "," in str(params.get("host", "")):
         defaults["target_session_attrs"] = "read-write"
     return make_conninfo("", **{**defaults, **params, "client_encoding": "UTF8"})
+
+
+def without_secrets(conninfo: str) -> str:
+    """Where it leads, for a log. Other parameters than the password may hold secrets too."""
+    params = conninfo_to_dict(conninfo)
+    shown = {name: params[name] for name in _HARMLESS if name in params}
+    return make_conninfo("", **shown) or "libpq's defaults"
