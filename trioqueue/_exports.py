@@ -38,7 +38,7 @@ from trioqueue.model.errors import (
 from trioqueue.model.events import Event, EventType, Metric
 from trioqueue.model.filters import JobFilters, States
 from trioqueue.model.job import Job, SyncJob
-from trioqueue.model.job_args import Call, JobArgs
+from trioqueue.model.job_args import Call, JobArgs, JobKind
 from trioqueue.model.kinds import KeySource
 from trioqueue.model.messages import Message, Publish, Published, PublishOptions, SubscriptionInfo
 from trioqueue.model.omitted import Omitted
@@ -46,7 +46,7 @@ from trioqueue.model.operations import Activity, Finding, WorkerInfo
 from trioqueue.model.options import Insert, Inserted, InsertOptions, Key
 from trioqueue.model.process_pool import ProcessPool
 from trioqueue.model.queues import Queue, QueueStats, Rate
-from trioqueue.model.records import AttemptError, JobRecord
+from trioqueue.model.records import AttemptError, JobRecord, Overrun
 from trioqueue.model.results import JobFailed
 from trioqueue.model.retry import RetryOn, RetryPolicy, backoff
 from trioqueue.model.running import current_job
@@ -107,6 +107,7 @@ __all__ = [
     "JobChanged",
     "JobFailed",
     "JobFilters",
+    "JobKind",
     "JobNotFound",
     "JobNotOwned",
     "JobRecord",
@@ -119,6 +120,7 @@ __all__ = [
     "MiddlewareContext",
     "MissingExtra",
     "Omitted",
+    "Overrun",
     "PeriodicJob",
     "Plugin",
     "PluginError",

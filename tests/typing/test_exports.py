@@ -137,7 +137,7 @@ def unexported(public):
         for name in (name for annotation in annotations(node) for name in names_in(annotation)):
             if used := definition(module, name):
                 waiting.append(used)
-                # The protocols that `JobArgs` is made of are of no use alone.
+                # The protocols that `JobArgs` and `JobKind` are made of are of no use alone.
                 is_part = used[0] == "trioqueue.model.job_args" and is_private(name)
                 if not (used in exported or is_type_variable(used[1]) or is_part):
                     missing.add(f"{used[0]}.{name.rpartition('.')[2]}")

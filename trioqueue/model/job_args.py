@@ -4,6 +4,7 @@ They cannot see the mark that `@trioqueue.job` leaves, so they accept an instanc
 could have it. Whether it does is checked at the insert.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, SupportsIndex, TypeVar
 
 import msgspec
@@ -19,6 +20,10 @@ else:
 
 class Call(Generic[Result]):
     """What `function.args(...)` gives: the arguments of one call, as attributes."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class _Instance(Protocol):
@@ -42,6 +47,8 @@ class _DataclassInstance(_Instance, Protocol):
 class _PydanticModel(_Instance, Protocol):
     """An instance of a pydantic model, described without importing pydantic."""
 
+    model_config: ClassVar[Any]
+
     def model_dump(self) -> object: ...
 
 
@@ -55,3 +62,17 @@ JobArgs = (
     | msgspec.Struct
     | dict[str, Any]
 )
+
+
+Args_co = TypeVar("Args_co", covariant=True)
+
+
+class _Function(Protocol[Args_co]):
+    """An `@app.function`."""
+
+    @property
+    def args(self) -> Callable[..., Args_co]: ...
+
+
+#: A kind's class, or an `@app.function`.
+JobKind = type[Args_co] | _Function[Args_co]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from trioqueue.app import App
 from trioqueue.app.topics import Topic
 from trioqueue.model.errors import UsageError
+from trioqueue.model.job_args import JobKind
 from trioqueue.model.kinds import Kind, kind_of
 from trioqueue.model.omitted import OMITTED
 from trioqueue.store import testing
@@ -16,7 +17,7 @@ from trioqueue.testing.isolation import check_is_under_test, connected, undraine
 T = TypeVar("T")
 
 
-async def inserted(app: App, kind: type[T], *, conn: object = OMITTED) -> list[T]:
+async def inserted(app: App, kind: JobKind[T], *, conn: object = OMITTED) -> list[T]:
     """The args of the jobs of `kind`, in any state, oldest first, as `conn` sees them."""
     check_is_under_test(app, "inserted")
     marked = kind_of(kind, UsageError)

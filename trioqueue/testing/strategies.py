@@ -11,12 +11,13 @@ from typing import Annotated, Any, TypeVar
 
 import attrs
 
+from trioqueue.app.functions import Function
 from trioqueue.model.checks import MAX_INT, check_known
 from trioqueue.model.codec import Codec
 from trioqueue.model.errors import CancelJob, InvalidJob, Snooze, UsageError, needs_extra
 from trioqueue.model.job import Job
-from trioqueue.model.job_args import JobArgs
-from trioqueue.model.kinds import fields_of
+from trioqueue.model.job_args import JobArgs, JobKind
+from trioqueue.model.kinds import fields_of, kind_of
 from trioqueue.model.options import InsertOptions
 from trioqueue.model.values import field_names, is_pydantic
 from trioqueue.testing.dry_run import make_job
@@ -64,8 +65,12 @@ _PYDANTIC: dict[str, Strategy[Any]] = {
 }
 
 
-def args(cls: type[T], /, **fields: Strategy[Any]) -> Strategy[T]:
-    """Instances of a kind, or of a topic's class. `fields` replace what the annotations give."""
+def args(kind: JobKind[T], /, **fields: Strategy[Any]) -> Strategy[T]:
+    """The args of a kind or a function, or instances of a topic's class.
+
+    `fields` replace what the annotations give.
+    """
+    cls: Any = kind_of(kind, UsageError).cls if isinstance(kind, Function) else kind
     check_known(fields, fields_of(cls, "strategies.args"), "field", UsageError)
     codec = Codec(cls, cls.__name__)
 
@@ -91,7 +96,7 @@ def options() -> Strategy[InsertOptions]:
     return typing.cast("Strategy[InsertOptions]", st.fixed_dictionaries({}, optional=optional))
 
 
-def jobs(cls: type[Args], /, **fields: Strategy[Any]) -> Strategy[Job[Args]]:
+def jobs(kind: JobKind[Args], /, **fields: Strategy[Any]) -> Strategy[Job[Args]]:
     """Jobs at any attempt, to pass straight to a handler, a hook or a retry function."""
 
     @st.composite
@@ -100,7 +105,7 @@ def jobs(cls: type[Args], /, **fields: Strategy[Any]) -> Strategy[Job[Args]]:
         attempt = draw(st.integers(1, make_job(value, **chosen).max_attempts))
         return make_job(value, attempt=attempt, **chosen)
 
-    values = args(cls, **fields)
+    values = args(kind, **fields)
     return draw_job()
 
 

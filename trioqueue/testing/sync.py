@@ -10,6 +10,7 @@ from trioqueue.app import App
 from trioqueue.app.topics import Topic
 from trioqueue.bridge.loops import is_on_a_loop, run_without_loop
 from trioqueue.model.errors import UsageError
+from trioqueue.model.job_args import JobKind
 from trioqueue.model.omitted import OMITTED
 from trioqueue.testing import attempts, draining, produced
 
@@ -37,7 +38,7 @@ drain = _blocking(draining.drain, on_trio=True)
 tick = _blocking(draining.tick, on_trio=True)
 
 
-def inserted(app: App, kind: type[T], *, conn: object = OMITTED) -> list[T]:
+def inserted(app: App, kind: JobKind[T], *, conn: object = OMITTED) -> list[T]:
     return run_without_loop(produced.inserted(app, kind, conn=_or_default(app, conn)))
 
 

@@ -139,3 +139,56 @@ async def a_wrapper_can_name_every_type(
     assert_type(trioqueue.App(retry=retry).jobs, trioqueue.Jobs)
     assert_type(app.sync, trioqueue.SyncApp)
     assert_type(testing.make_job(WithAttrs(1)).sync, trioqueue.SyncJob)
+
+
+@app.function(queue="ocr", retry_on=(OSError,), retry=trioqueue.backoff(2, longest=600))
+def read_text(document: int, language: str = "eng") -> list[str]:
+    return [language]
+
+
+@trioqueue.Router().function
+async def count_pages(document: int, *, quickly: bool = False) -> int:
+    return 1
+
+
+async def a_function_keeps_its_signature() -> None:
+    assert_type(read_text(7), list[str])
+    assert_type(await count_pages(7), int)
+    await read_text.insert(7, language="deu")
+    await read_text.options(delay=60, conn=None).insert(7)
+    count_pages.sync.insert(7, quickly=True)
+    await app.insert_many([read_text.args(7), Insert(count_pages.args(7), delay=1), WithAttrs(1)])
+    app.periodic("i", 60, read_text.args(7))
+    app.periodic("j", 60, lambda tick: read_text.args(tick.day))
+    await testing.perform(app, read_text.args(7))
+    assert (await testing.inserted(app, read_text))[0].document == 7
+    assert_type(await testing.inserted(app, WithAttrs), list[WithAttrs])
+    read_text("seven")  # rejected
+    await read_text.insert("seven")  # rejected
+    await read_text.insert()  # rejected
+    await read_text.insert(7, langauge="deu")  # rejected
+    await read_text.insert(7, delay=60)  # rejected
+    await count_pages.insert(7, True)  # rejected
+    await read_text.options(delay=60).insert("seven")  # rejected
+    read_text.options(dealy=60)  # rejected
+    read_text.sync.insert("seven")  # rejected
+    read_text.args("seven")  # rejected
+    count_pages.args(7, quickly="yes")  # rejected
+    read_text.delay(7)  # rejected
+    await app.insert(read_text)  # rejected
+    await app.insert(read_text.args)  # rejected
+    app.function(max_retries=3)  # rejected
+    trioqueue.job("a", max_retries=3)  # rejected
+    app.function(retry_on=OSError())  # rejected
+
+
+async def a_result_has_its_functions_type() -> None:
+    assert_type(await app.jobs.result(await read_text.insert(7)), list[str])
+    assert_type(await app.jobs.result(await count_pages.insert(7), timeout=5), int)
+    assert_type(await app.jobs.result(await app.insert(count_pages.args(7), delay=1)), int)
+    assert_type(app.sync.jobs.result(read_text.sync.insert(7)), list[str])
+    assert_type(app.sync.jobs.result(app.sync.insert(count_pages.args(7))), int)
+    assert_type(await app.jobs.result(1, WithAttrs), WithAttrs)
+    assert_type(app.sync.jobs.result(await read_text.insert(7), type=list[bytes]), list[bytes])
+    assert_type(await app.jobs.result(1), Any)
+    assert_type(await app.jobs.result(await app.insert(WithAttrs(1))), Any)
