@@ -134,6 +134,6 @@ def fetch(port, path="/"):
 def is_refused(port):
     try:
         socket.create_connection(("127.0.0.1", int(port)), PATIENCE).close()
-    except (ConnectionRefusedError, ConnectionResetError):
+    except ConnectionRefusedError, ConnectionResetError:
         return True
     return False

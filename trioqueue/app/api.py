@@ -17,7 +17,7 @@ class Api:
     `conn=None` commits at once, and is the default of those that change settings and not jobs.
     """
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         self._app = app
 
     @property

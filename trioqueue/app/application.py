@@ -233,7 +233,7 @@ class App(Router):
 
     # For child processes, which unpickle what these return, and call it.
 
-    def _blank(self) -> Callable[[], "App"]:
+    def _blank(self) -> Callable[[], App]:
         """Makes an app in place of this one, if this one cannot be imported."""
         return App
 
@@ -243,7 +243,7 @@ class App(Router):
 
     # Keeping the client in step with the settings and the declarations.
 
-    def _apps(self) -> list["App"]:
+    def _apps(self) -> list[App]:
         return [self]
 
     def _new_client(self, settings: Settings) -> Client:

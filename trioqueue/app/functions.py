@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from trioqueue.app.declarations import refuse_a_generator
 from trioqueue.model import celery
@@ -27,11 +27,11 @@ _COPIED = *functools.WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefau
 _OPTIONS = {"conn", *InsertOptions.__annotations__, *celery.OPTIONS}
 
 
-class Insertable(Generic[P, T]):
+class Insertable[**P, T]:
     """Inserts the jobs of one `@app.function`, with the options that `options()` has set."""
 
     def __init__(
-        self, router: "Router", kind: Kind, args: Callable[P, Call[T]], options: dict[str, Any]
+        self, router: Router, kind: Kind, args: Callable[P, Call[T]], options: dict[str, Any]
     ) -> None:
         self._router = router
         self._kind = kind
@@ -39,18 +39,18 @@ class Insertable(Generic[P, T]):
         self._options = options
 
     @property
-    def app(self) -> "App":
+    def app(self) -> App:
         """The app that includes it, chosen as `Topic.app` is if several do."""
         return self._router._app_of("function", self._kind.name)
 
     @functools.cached_property  # one object, so that a test can patch its `insert`
-    def sync(self) -> "SyncInsertable[P, T]":
+    def sync(self) -> SyncInsertable[P, T]:
         """`insert`, blocking."""
         return SyncInsertable(self)
 
     def options(
         self, *, conn: object = OMITTED, **options: Unpack[InsertOptions]
-    ) -> "Insertable[P, T]":
+    ) -> Insertable[P, T]:
         """For inserts with the options of `app.insert`: `f.options(delay=60).insert(7)`."""
         given = {**self._options, **options, **({} if conn is OMITTED else {"conn": conn})}
         return Insertable(self._router, self._kind, self._bind, given)
@@ -76,7 +76,7 @@ class Insertable(Generic[P, T]):
             raise TypeError(f"{name}.insert takes the arguments of {name}: {problem}") from None
 
 
-class SyncInsertable(Generic[P, T]):
+class SyncInsertable[**P, T]:
     """`function.sync`: its `insert`, blocking."""
 
     def __init__(self, insertable: Insertable[P, T]) -> None:
@@ -88,14 +88,14 @@ class SyncInsertable(Generic[P, T]):
         return of.app.sync.insert(of._call(args, kwargs), **of._options)
 
 
-class Function(Insertable[P, T], Generic[P, R, T]):
+class Function[**P, R, T](Insertable[P, T]):
     """What `@app.function` makes. Calling it is still a plain call, and inserts nothing."""
 
     __name__: str
     __qualname__: str
 
     def __init__(
-        self, router: "Router", kind: Kind, args: Callable[P, Call[T]], function: Callable[P, R]
+        self, router: Router, kind: Kind, args: Callable[P, Call[T]], function: Callable[P, R]
     ) -> None:
         functools.update_wrapper(self, function, _COPIED)
         super().__init__(router, kind, args, {})

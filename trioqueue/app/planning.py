@@ -30,7 +30,7 @@ Routes = dict[str, Callable[..., Awaitable[None]]]
 _NEED_A_DATABASE: tuple[type, ...] = (HandlerSpec, TopicName, PeriodicJob)
 
 
-def make_plan(app: "App") -> Plan:
+def make_plan(app: App) -> Plan:
     client, settings = app._client, app.settings
     config = worker_config(app)
     if in_children := [spec for spec in app._declared(HandlerSpec) if spec.runner == "process"]:
@@ -69,7 +69,7 @@ def make_plan(app: "App") -> Plan:
     )
 
 
-def worker_config(app: "App") -> WorkerConfig:
+def worker_config(app: App) -> WorkerConfig:
     specs = app._declared(HandlerSpec)
     of_jobs = [spec.kind for spec in specs if spec.subscription is None]
     kinds = sorted(name for kind in of_jobs for name in (kind.name, *kind.aliases))
@@ -99,7 +99,7 @@ def _chosen(queues: Iterable[str], only: frozenset[str] | None) -> set[str]:
     return {queue for queue in names if names[queue] & only}
 
 
-def plugin_routes(app: "App") -> Routes:
+def plugin_routes(app: App) -> Routes:
     routes: Routes = {}
     for plugin in all_plugins(app):
         for path, route in plugin.routes.items():
@@ -108,12 +108,12 @@ def plugin_routes(app: "App") -> Routes:
     return routes
 
 
-def all_plugins(app: "App") -> Iterable[Plugin]:
+def all_plugins(app: App) -> Iterable[Plugin]:
     of_kinds = (plugin for spec in app._declared(HandlerSpec) for plugin in spec.kind.plugins)
     return {id(plugin): plugin for plugin in (*app._listed_plugins, *of_kinds)}.values()
 
 
-def _once_a_run(app: "App", point: str) -> list[Method]:
+def _once_a_run(app: App, point: str) -> list[Method]:
     """The methods for `point` of the app's plugins, then of its kinds', each only once."""
     registry = app._client.registry
     stacks = [registry.plugins, *(handler.plugins for handler in registry.handlers.values())]

@@ -187,7 +187,7 @@ class Router:
         self._declare([resource])
         return resource
 
-    def include(self, router: "Router") -> None:
+    def include(self, router: Router) -> None:
         """Take over all that `router` declares, now and later."""
         if type(router) is not Router:
             raise ConfigurationError(f"include takes a Router, not a {type(router).__name__}")
@@ -197,10 +197,10 @@ class Router:
         router._includers[self] = None
         self._included.append(router)
 
-    def _apps(self) -> list["App"]:
+    def _apps(self) -> list[App]:
         return [app for includer in self._includers for app in includer._apps()]
 
-    def _app_of(self, sort: str, name: str) -> "App":
+    def _app_of(self, sort: str, name: str) -> App:
         """The app that a topic or a function of this router acts on, for the calling code."""
         if not (apps := self._apps()):
             raise UsageError(f"{sort} {name} belongs to no app yet; call app.include(router)")
@@ -214,12 +214,12 @@ class Router:
             raise no_telling(f"{sort} {name}", len(active))
         return (active or apps)[-1]
 
-    def _with_included(self) -> Iterator["Router"]:
+    def _with_included(self) -> Iterator[Router]:
         yield self
         for router in self._included:
             yield from router._with_included()
 
-    def _with_includers(self) -> Iterator["Router"]:
+    def _with_includers(self) -> Iterator[Router]:
         yield self
         for includer in self._includers:
             yield from includer._with_includers()

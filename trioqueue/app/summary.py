@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from trioqueue.app import App
 
 
-def summary(app: "App", config: WorkerConfig) -> Iterator[str]:
+def summary(app: App, config: WorkerConfig) -> Iterator[str]:
     """The HTTP server says its own address."""
     yield f"Started on {without_secrets(app.conninfo)}, in schema {app.settings.schema}"
     kinds = defaultdict(list)

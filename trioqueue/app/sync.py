@@ -19,8 +19,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def blocking(
-    app: Callable[[], "App"], method: Callable[P, Coroutine[Any, Any, T]], *, inserts: bool = False
+def blocking[**P, T](
+    app: Callable[[], App], method: Callable[P, Coroutine[Any, Any, T]], *, inserts: bool = False
 ) -> Callable[P, T]:
     """`method`, as a blocking function.
 
@@ -45,13 +45,13 @@ def blocking(
     return call
 
 
-def _uses_this_loop(app: "App") -> bool:
+def _uses_this_loop(app: App) -> bool:
     loop = asyncio._get_running_loop()
     runs_handlers = loop is not None and loop is app._asyncio_loop.current
     return runs_handlers or app._client.database.is_open_on_this_loop
 
 
-def _name_of(method: Any, app: "App") -> str:
+def _name_of(method: Any, app: App) -> str:
     owner = method.__self__
     if isinstance(owner, Api):
         return f"app.{type(owner).__name__.lower()}.{method.__name__}"
@@ -61,7 +61,7 @@ def _name_of(method: Any, app: "App") -> str:
 class SyncJobs:
     """`app.sync.jobs`: the methods of `app.jobs`, blocking."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         jobs, this = app.jobs, lambda: app
         self.get = blocking(this, jobs.get)
         self.list = blocking(this, jobs.list)
@@ -103,7 +103,7 @@ class SyncJobs:
 class SyncQueues:
     """`app.sync.queues`: the methods of `app.queues`, blocking."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         queues, this = app.queues, lambda: app
         self.pause = blocking(this, queues.pause)
         self.resume = blocking(this, queues.resume)
@@ -114,7 +114,7 @@ class SyncQueues:
 class SyncTopics:
     """`app.sync.topics`: the methods of `app.topics`, blocking."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         topics, this = app.topics, lambda: app
         self.subscriptions = blocking(this, topics.subscriptions)
         self.unsubscribe = blocking(this, topics.unsubscribe)
@@ -125,7 +125,7 @@ class SyncTopics:
 class SyncSchedules:
     """`app.sync.schedules`: the methods of `app.schedules`, blocking."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         schedules, this = app.schedules, lambda: app
         self.list = blocking(this, schedules.list)
         self.remove = blocking(this, schedules.remove)
@@ -135,14 +135,14 @@ class SyncSchedules:
 class SyncWorkers:
     """`app.sync.workers`: the methods of `app.workers`, blocking."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         self.list = blocking(lambda: app, app.workers.list)
 
 
 class SyncApp:
     """`app.sync`: the app's methods, blocking."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         self._app = app
         self.insert = blocking(lambda: app, app.insert, inserts=True)
         self.insert_many = blocking(lambda: app, app.insert_many, inserts=True)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from trioqueue.app.declarations import (
     HandlerDecorator,
@@ -54,13 +54,13 @@ R = TypeVar("R")
 _WARN_EVERY = 60.0
 
 
-class Topic(Generic[T]):
+class Topic[T]:
     """A named stream of messages of one class, each delivered to every subscription.
 
     Made by `app.topic` or `router.topic`.
     """
 
-    def __init__(self, router: "Router", name: str, cls: type[T], key: KeySource | None) -> None:
+    def __init__(self, router: Router, name: str, cls: type[T], key: KeySource | None) -> None:
         self.name = check_name(name, "the name of a topic", ConfigurationError)
         self.type = cls
         self.sync = SyncTopic(self)
@@ -79,7 +79,7 @@ class Topic(Generic[T]):
         return f"<Topic {self.name} of {self.type.__name__}>"
 
     @property
-    def app(self) -> "App":
+    def app(self) -> App:
         """The app that includes it. If several do, the one whose handler or block is calling.
 
         Failing that, the only one that is connected, or, if none is, the last to include it.
@@ -198,21 +198,21 @@ class Topic(Generic[T]):
             return Insert(cast(JobArgs, data), **options)
         return data
 
-    def _warn_of_no_subscription(self, app: "App") -> None:
+    def _warn_of_no_subscription(self, app: App) -> None:
         if monotonic() - self._warned_at.get(app, -math.inf) >= _WARN_EVERY:
             self._warned_at[app] = monotonic()
             logger.warning("topic %s has no subscription, so its messages reach nobody", self.name)
 
 
-def _deliver(subscriber: Callable[[Message[T]], object], job: Job[T]) -> object:
+def _deliver[T](subscriber: Callable[[Message[T]], object], job: Job[T]) -> object:
     return subscriber(Message(job))
 
 
-class SyncTopic(Generic[T]):
+class SyncTopic[T]:
     """`topic.sync`: the topic's methods, blocking."""
 
     def __init__(self, topic: Topic[T]) -> None:
-        def app() -> "App":
+        def app() -> App:
             return topic.app
 
         self.publish = blocking(app, topic.publish, inserts=True)

@@ -24,7 +24,7 @@ class AsyncioCall:
     __slots__ = ("_loops", "_waiter", "_work", "error", "raise_cancel", "task", "value")
 
     def __init__(
-        self, loops: "_LoopPair", function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]
+        self, loops: _LoopPair, function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]
     ) -> None:
         self._loops = loops
         self._waiter = trio.lowlevel.current_task()

@@ -60,7 +60,7 @@ def is_on_a_loop() -> bool:
     return trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is not None
 
 
-def run_without_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_without_loop[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that waits only through this module and blocking connections."""
     token = _blocking.set(threading.get_ident())
     try:
@@ -74,7 +74,7 @@ def run_without_loop(coroutine: Coroutine[Any, Any, T]) -> T:
         _blocking.reset(token)
 
 
-async def in_thread(function: Callable[[], T]) -> T:
+async def in_thread[T](function: Callable[[], T]) -> T:
     """Call a blocking function without blocking the loop. Cancellation abandons it."""
     match current_loop():
         case Loop.TRIO:

@@ -11,7 +11,7 @@ import trio
 
 from trioqueue.bridge.mailbox import Mailbox
 
-_current_call: contextvars.ContextVar["ThreadCall"] = contextvars.ContextVar("trioqueue.call")
+_current_call: contextvars.ContextVar[ThreadCall] = contextvars.ContextVar("trioqueue.call")
 
 
 def check_cancelled() -> None:

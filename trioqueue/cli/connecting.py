@@ -26,7 +26,7 @@ schema_option = click.option(
 )
 
 
-def database_options(command: Command) -> Command:
+def database_options[Command: Callable[..., Any]](command: Command) -> Command:
     return _database(schema_option(command))
 
 

@@ -58,7 +58,7 @@ def command(
     return code
 
 
-async def _serve(app: App, dashboard: DashboardServer, restarter: "_Restarter") -> int:
+async def _serve(app: App, dashboard: DashboardServer, restarter: _Restarter) -> int:
     with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
         await app.migrate()
         async with app.connect(), dashboard.running(signals=False):

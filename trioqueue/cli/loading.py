@@ -24,7 +24,7 @@ def split_target(target: str) -> tuple[str, str]:
     return module_name, attribute
 
 
-def load_app(target: str) -> "App":
+def load_app(target: str) -> App:
     from trioqueue import App
 
     module_name, attribute = split_target(target)

@@ -63,7 +63,7 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def print_list(
+def print_list[T](
     items: Sequence[T], as_json: bool, render: Callable[[Sequence[T]], RenderableType], noun: str
 ) -> None:
     if as_json:

@@ -80,7 +80,7 @@ def command(
     sys.exit(_supervise_one(arguments if listen is None else [f"--listen={listen}", *arguments]))
 
 
-def _prepare(target: str, names: list[str], listen: str | None, adopt: bool) -> "App":
+def _prepare(target: str, names: list[str], listen: str | None, adopt: bool) -> App:
     from trioqueue import App
 
     app = load_app(target)
@@ -101,7 +101,7 @@ def _set_up_logging() -> None:
         logging.basicConfig(level=logging.INFO, format=_LOG_FORMAT)
 
 
-def _serve_as_worker(descriptor: int, prepare: Callable[[], "App"]) -> int:
+def _serve_as_worker(descriptor: int, prepare: Callable[[], App]) -> int:
     from trioqueue.cli.supervision.guardian import fork_worker
 
     channel = fork_worker(descriptor)  # before the imports, so that the guardian stays small
@@ -126,7 +126,7 @@ def _supervise_one(arguments: list[str]) -> int:
     return trio.run(Supervisor(partial(launch, arguments), spared).run_one, first)
 
 
-def _supervise_many(app: "App", arguments: list[str], processes: int) -> int:
+def _supervise_many(app: App, arguments: list[str], processes: int) -> int:
     """This process holds the port, so that clients wait in its queue while a worker is replaced."""
     import trio
 

@@ -51,7 +51,7 @@ def _unpack(body: bytearray) -> bulk.Counted:
         [packed] = parse_qs(body.decode(), max_num_fields=10)["jobs"]
         text = inflater.decompress(base64.urlsafe_b64decode(packed), _LONGEST_JSON)
         gaps = msgspec.json.decode(text, type=_Gaps)
-    except (KeyError, ValueError, zlib.error, msgspec.DecodeError):
+    except KeyError, ValueError, zlib.error, msgspec.DecodeError:
         raise _unreadable() from None
     if (
         not inflater.eof

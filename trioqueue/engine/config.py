@@ -27,7 +27,7 @@ class WorkerConfig:
     subscriptions: Mapping[str, int]
     schedules: Sequence[PeriodicJob]
     # For one run, if any handler asks for it.
-    processes: "ProcessRunner | None" = None
+    processes: ProcessRunner | None = None
 
     async def declare(self, db: Queryable) -> None:
         """Limits first, so that no delivery is ever claimed without them."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
-from typing import Any, Generic, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import msgspec
 
@@ -118,7 +118,7 @@ def check_encoded(encoded: object, field: str, max_bytes: int) -> bytes:
     return _encode(value, field, max_bytes)
 
 
-class Codec(Generic[T]):
+class Codec[T]:
     """Writes the values of one class as JSON, checks that they will arrive, and reads them.
 
     It is compiled on first use, so that annotations may name classes defined further down.

@@ -41,10 +41,10 @@ class Selection:
     above: int | None = None
     up_to: int | None = None
 
-    def no_later_than(self, id: int) -> "Selection":
+    def no_later_than(self, id: int) -> Selection:
         return attrs.evolve(self, up_to=id if self.up_to is None else min(self.up_to, id))
 
-    def later_than(self, id: int) -> "Selection":
+    def later_than(self, id: int) -> Selection:
         return attrs.evolve(self, above=id)
 
 

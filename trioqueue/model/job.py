@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
-from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple, overload
+from typing import Any, Protocol, TypeVar, TypeVarTuple, overload
 
 from trioqueue.model.app_type import App
 from trioqueue.model.attempt import Attempt, Details, decode_details
@@ -42,7 +42,7 @@ class JobContext(Protocol):
     async def dependencies(self, attempt: Attempt) -> list[JobRecord]: ...
 
 
-class Job(Generic[Args]):
+class Job[Args]:
     """An attempt at a job whose args are an `Args`."""
 
     # Each is decoded only when it is read: most never are.
@@ -199,7 +199,7 @@ class Job(Generic[Args]):
             check()
 
     @property
-    def sync(self) -> "SyncJob":
+    def sync(self) -> SyncJob:
         """The async methods, blocking, for a `def` handler."""
         return SyncJob(self, self._context.run_without_loop)
 

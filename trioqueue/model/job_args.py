@@ -5,7 +5,7 @@ could have it. Whether it does is checked at the insert.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, SupportsIndex, TypeVar
 
 import msgspec
 
@@ -18,7 +18,7 @@ else:
     Result = TypeVar("Result", covariant=True)
 
 
-class Call(Generic[Result]):
+class Call[Result]:
     """What `function.args(...)` gives: the arguments of one call, as attributes."""
 
     if TYPE_CHECKING:

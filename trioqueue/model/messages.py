@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 import attrs
 
@@ -29,7 +29,7 @@ class PublishOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
 
 
-class Publish(Generic[Data]):
+class Publish[Data]:
     """One message of a `publish_many` with options of its own, which win over the call's."""
 
     __slots__ = ("data", "options")
@@ -61,7 +61,7 @@ class SubscriptionInfo:
         return delivery_queue(self.topic, self.name)
 
 
-class Message(Generic[Data]):
+class Message[Data]:
     """One attempt at delivering a message to one subscription."""
 
     __slots__ = ("job",)

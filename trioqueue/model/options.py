@@ -44,7 +44,7 @@ class InsertOptions(TypedDict, total=False):
     tags: Iterable[str] | None
     metadata: Mapping[str, Any] | None
     key: Key | None
-    after: Iterable["int | Inserted"] | None
+    after: Iterable[int | Inserted] | None
 
 
 class Insert:

@@ -63,12 +63,12 @@ class AttemptOutcome(msgspec.Struct, eq=False):
     delay: float = 0.0
     error: BaseException | None = None
 
-    def hand_back(self, cause: Cause) -> "AttemptOutcome":
+    def hand_back(self, cause: Cause) -> AttemptOutcome:
         """The job becomes available again, with no attempt used."""
         self.cause, self.state, self.result = cause, State.AVAILABLE, None
         return self
 
-    def fail(self, error: BaseException, retry: RetryPolicy | None) -> "AttemptOutcome":
+    def fail(self, error: BaseException, retry: RetryPolicy | None) -> AttemptOutcome:
         """The attempt ended with `error`, which may also be a `Snooze` or a `CancelJob`."""
         attempt = self.attempt
         if (signal := plain_signal(error)) is not error:

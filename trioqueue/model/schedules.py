@@ -108,7 +108,7 @@ def parse_zone(name: object) -> zoneinfo.ZoneInfo:
     text = str(name).strip()
     try:
         return zoneinfo.ZoneInfo(text)
-    except (LookupError, ValueError, OSError):
+    except LookupError, ValueError, OSError:
         known = zoneinfo.available_timezones()
     for key in known:
         if key.lower() == text.lower():

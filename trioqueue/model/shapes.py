@@ -66,7 +66,7 @@ def unknown_in(cls: type, encoded: bytes | str) -> Unknown | None:
             misfit = Fitter(outline.folds).measure(outline.form, from_json(encoded))
             if misfit.fields or misfit.values:
                 return Unknown(frozenset(misfit.fields), frozenset(misfit.values))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     return None
 
@@ -76,7 +76,7 @@ def lacks_required(cls: type, encoded: bytes | str) -> bool:
     outline = _outline(cls)
     try:
         return Fitter(outline.folds).measure(outline.form, from_json(encoded)).lacks_required
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

@@ -59,7 +59,7 @@ class _Guard:
         self._manager = self._method.function(job)
         return self._manager
 
-    def __enter__(self) -> "_Guard":
+    def __enter__(self) -> _Guard:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:

@@ -23,7 +23,7 @@ class Stack(dict[str, tuple[Method, ...]]):
         plugins: Iterable[Plugin] = (),
         hooks: Iterable[Plugin] = (),
         middleware: Iterable[Plugin] = (),
-    ) -> "Stack":
+    ) -> Stack:
         methods = [
             *_methods(plugins, "plugins", frozenset(POINTS)),
             *_methods(hooks, "hooks", frozenset(POINTS) - MIDDLEWARE),
@@ -31,7 +31,7 @@ class Stack(dict[str, tuple[Method, ...]]):
         ]
         return cls({point: tuple(m for m in methods if m.point == point) for point in POINTS})
 
-    def then(self, inner: "Stack") -> "Stack":
+    def then(self, inner: Stack) -> Stack:
         return Stack({point: self[point] + inner[point] for point in POINTS})
 
     def uses(self, *points: str) -> bool:

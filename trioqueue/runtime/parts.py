@@ -31,8 +31,8 @@ class Part:
         self,
         nursery: trio.Nursery,
         name: str,
-        body: Callable[["Part"], Awaitable[object]],
-        on_crash: Callable[["Part", BaseException], None],
+        body: Callable[[Part], Awaitable[object]],
+        on_crash: Callable[[Part, BaseException], None],
         *,
         lasts: bool,
     ) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
@@ -18,7 +18,7 @@ Opener = Callable[[], AbstractAsyncContextManager[Any]]
 
 
 @attrs.frozen
-class Named(Generic[T_co]):
+class Named[T_co]:
     """A value, and what logs and errors call it."""
 
     name: str

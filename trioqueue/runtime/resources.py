@@ -8,7 +8,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import attrs
 
@@ -27,7 +27,7 @@ ResourceContext = AbstractAsyncContextManager[T] | AbstractContextManager[T]
 
 
 @attrs.frozen(eq=False)
-class _Supply(Generic[T]):
+class _Supply[T]:
     """One source of a resource's value for one app."""
 
     app: object
@@ -37,14 +37,14 @@ class _Supply(Generic[T]):
     values: list[T] = attrs.Factory(list)
 
 
-class Resource(Generic[T]):
+class Resource[T]:
     """A client that is open while the app runs, made by `app.resource`. Read it as `value`.
 
     `factory` is called on the runner's loop, once per run, and returns a context manager.
     """
 
     # In a child process, gives each resource's value, since no run opens them there.
-    _on_demand: ClassVar[Callable[["Resource[Any]"], Any] | None] = None
+    _on_demand: ClassVar[Callable[[Resource[Any]], Any] | None] = None
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class Resource(Generic[T]):
         )
 
 
-def _hold_blocking(
+def _hold_blocking[T](
     part: Part, manager: AbstractContextManager[T], on_open: Callable[[T], None]
 ) -> None:
     # One thread opens and closes it, so it is closed even if the start was cancelled meanwhile.

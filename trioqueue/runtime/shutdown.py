@@ -82,7 +82,7 @@ class _Signal:
 
     _flag: Flag
 
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any]:
         yield from self._flag.wait().__await__()
 
 

@@ -23,7 +23,7 @@ class StoredQueue(msgspec.Struct, kw_only=True):
     ordered: bool = False
 
     @classmethod
-    def of(cls, name: str, queue: Queue) -> "StoredQueue":
+    def of(cls, name: str, queue: Queue) -> StoredQueue:
         return cls(
             name=name,
             global_limit=queue.global_limit,

@@ -23,7 +23,7 @@ class Queryable(Protocol):
     async def run(self, query: str, params: Params = None) -> Rows: ...
 
 
-async def fetch(db: Queryable, row: type[T], query: str, params: Params = None) -> list[T]:
+async def fetch[T](db: Queryable, row: type[T], query: str, params: Params = None) -> list[T]:
     """The query's rows, matched to the fields of `row` by name.
 
     They travel as JSON, because each driver has its own idea of a time, an array or a JSON value.

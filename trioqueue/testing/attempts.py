@@ -82,7 +82,7 @@ async def perform(
         return await _attempt(run, await run.insert(args, attempt, options))
 
 
-async def deliver(
+async def deliver[T](
     topic: Topic[T],
     subscription: str,
     data: T,
@@ -214,6 +214,6 @@ def _as_stored(run: DryRun, ended: AttemptOutcome) -> Outcome:
     return Outcome(state=state, result=from_json(result or b"null"), steps=steps, job=job)
 
 
-def _call_in_dry_run(function: Callable[[Job[Any]], T], job: Job[Any]) -> T:
+def _call_in_dry_run[T](function: Callable[[Job[Any]], T], job: Job[Any]) -> T:
     in_dry_run.set(True)
     return function(job)

@@ -143,7 +143,9 @@ class _NoDatabase:
         yield
 
 
-def make_job(args: Args, *, attempt: int = 1, **options: Unpack[InsertOptions]) -> Job[Args]:
+def make_job[Args: JobArgs](
+    args: Args, *, attempt: int = 1, **options: Unpack[InsertOptions]
+) -> Job[Args]:
     """A job to pass straight to a handler, a hook or a retry function."""
     run = DryRun(App(), kind_of(type(args), UsageError))
     return Job(run_without_loop(run.insert(args, attempt, options)), run)

@@ -101,7 +101,7 @@ def joined(app: App, transaction: TestTransaction) -> Iterator[None]:
             app._client = own
 
 
-async def on_trio(app: App, function: Callable[[], Awaitable[T]]) -> T:
+async def on_trio[T](app: App, function: Callable[[], Awaitable[T]]) -> T:
     """An asyncio caller lends its loop to asyncio handlers, as it does under `app.running()`."""
     if current_loop() is Loop.TRIO:
         return await function()

@@ -8,7 +8,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import trio
@@ -63,7 +63,7 @@ class _IsolatedClient(Client):
 
 
 @contextmanager
-def isolated(app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
+def isolated[AnyApp: App](app: AnyApp, database: str | None = None) -> Iterator[AnyApp]:
     """The app, connected to an empty schema. Nothing runs until `drain`, or `app.running()`."""
     if app in undrained:
         raise UsageError(
@@ -115,7 +115,7 @@ def check_no_crash(app: App) -> None:
         )
 
 
-class running(Generic[AnyApp]):
+class running[AnyApp: App]:
     """The app, running on an empty schema: on the test's own loop with `async with`, or in a
     thread with a plain `with`. Schedules fire only by `tick`. Leaving raises if a part crashed.
     """

@@ -17,7 +17,7 @@ from trioqueue.testing.isolation import check_is_under_test, connected, undraine
 T = TypeVar("T")
 
 
-async def inserted(app: App, kind: JobKind[T], *, conn: object = OMITTED) -> list[T]:
+async def inserted[T](app: App, kind: JobKind[T], *, conn: object = OMITTED) -> list[T]:
     """The args of the jobs of `kind`, in any state, oldest first, as `conn` sees them."""
     check_is_under_test(app, "inserted")
     marked = kind_of(kind, UsageError)
@@ -26,7 +26,7 @@ async def inserted(app: App, kind: JobKind[T], *, conn: object = OMITTED) -> lis
     )
 
 
-async def published(topic: Topic[T], *, conn: object = OMITTED) -> list[T]:
+async def published[T](topic: Topic[T], *, conn: object = OMITTED) -> list[T]:
     """Each message once, oldest first, however many subscriptions the topic has."""
     if topic.app not in undrained:
         raise UsageError("messages are recorded only inside testing.running or testing.isolated")

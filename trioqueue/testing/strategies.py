@@ -65,7 +65,7 @@ _PYDANTIC: dict[str, Strategy[Any]] = {
 }
 
 
-def args(kind: JobKind[T], /, **fields: Strategy[Any]) -> Strategy[T]:
+def args[T](kind: JobKind[T], /, **fields: Strategy[Any]) -> Strategy[T]:
     """The args of a kind or a function, or instances of a topic's class.
 
     `fields` replace what the annotations give.
@@ -96,7 +96,7 @@ def options() -> Strategy[InsertOptions]:
     return typing.cast("Strategy[InsertOptions]", st.fixed_dictionaries({}, optional=optional))
 
 
-def jobs(kind: JobKind[Args], /, **fields: Strategy[Any]) -> Strategy[Job[Args]]:
+def jobs[Args: JobArgs](kind: JobKind[Args], /, **fields: Strategy[Any]) -> Strategy[Job[Args]]:
     """Jobs at any attempt, to pass straight to a handler, a hook or a retry function."""
 
     @st.composite

@@ -18,7 +18,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _blocking(helper: Callable[P, Coroutine[Any, Any, T]], *, on_trio: bool) -> Callable[P, T]:
+def _blocking[**P, T](
+    helper: Callable[P, Coroutine[Any, Any, T]], *, on_trio: bool
+) -> Callable[P, T]:
     @functools.wraps(helper)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         if is_on_a_loop():
@@ -38,11 +40,11 @@ drain = _blocking(draining.drain, on_trio=True)
 tick = _blocking(draining.tick, on_trio=True)
 
 
-def inserted(app: App, kind: JobKind[T], *, conn: object = OMITTED) -> list[T]:
+def inserted[T](app: App, kind: JobKind[T], *, conn: object = OMITTED) -> list[T]:
     return run_without_loop(produced.inserted(app, kind, conn=_or_default(app, conn)))
 
 
-def published(topic: Topic[T], *, conn: object = OMITTED) -> list[T]:
+def published[T](topic: Topic[T], *, conn: object = OMITTED) -> list[T]:
     return run_without_loop(produced.published(topic, conn=_or_default(topic.app, conn)))
 
 

@@ -58,7 +58,7 @@ class Blueprint:
     levels: Levels
 
 
-def process_runner(app: "App", specs: list[HandlerSpec]) -> ProcessRunner:
+def process_runner(app: App, specs: list[HandlerSpec]) -> ProcessRunner:
     """Raises `ConfigurationError` if a child could not find one of these handlers."""
     names = {router: name for router in app._with_included() if (name := _name_of(router))}
     packer = _Packer()
@@ -151,7 +151,7 @@ class _Packer:
             "define it, and its class of args, at the top level of a module",
         )
 
-    def app(self, app: "App") -> bytes:
+    def app(self, app: App) -> bytes:
         stack = Stack({p: m if p in _POINTS else () for p, m in app._plugins.items()})
         plugins = [plugin for plugin in app._listed_plugins if surrounds_handlers(plugin)]
         return self._pickled(
@@ -188,13 +188,13 @@ def _runs_in_child(plugin: Plugin) -> bool:
 # What a child calls, once it has unpickled them.
 
 
-def _make_app(blank: Callable[[], "App"], stack: Stack, plugins: list[Plugin]) -> "App":
+def _make_app(blank: Callable[[], App], stack: Stack, plugins: list[Plugin]) -> App:
     app = blank()
     app._plugins, app._listed_plugins = stack, tuple(plugins)
     return app
 
 
-def _declare_handler(cls: type, function: Callable[[Any], Any], app: "App") -> None:
+def _declare_handler(cls: type, function: Callable[[Any], Any], app: App) -> None:
     app.handler(cls, runner="process")(function)
 
 
@@ -203,7 +203,7 @@ def _declare_function(
     function: Callable[..., Any],
     plugins: list[Plugin],
     aliases: tuple[str, ...],
-    app: "App",
+    app: App,
 ) -> None:
     app.function(name, runner="process", plugins=plugins, aliases=aliases)(function)
 
@@ -214,7 +214,7 @@ def _declare_subscriber(
     deliver: Callable[[Any], Any],
     is_async: bool,
     plugins: list[Plugin],
-    app: "App",
+    app: App,
 ) -> None:
     codec: Codec[Any] = Codec(cls, name_of(cls))
     kind = Kind(name=name, cls=cls, codec=codec, options={"queue": name}, plugins=tuple(plugins))

@@ -39,7 +39,7 @@ class ParentEnd:
                     unsent = unsent[self._socket.send(unsent) :]
                 except BlockingIOError:
                     await trio.lowlevel.wait_writable(self._socket)
-        except (OSError, trio.ClosedResourceError):
+        except OSError, trio.ClosedResourceError:
             self.has_unread = True
 
     async def receive_all(self, deliver: Callable[[Any], None]) -> None:

@@ -33,7 +33,7 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def descendants(spared: Collection[int] = ()) -> list["psutil.Process"]:
+def descendants(spared: Collection[int] = ()) -> list[psutil.Process]:
     """Zombies too, but not those that are detached or `spared`, nor any under those."""
     if sys.platform == "linux":
         try:  # far quicker than the search
@@ -52,7 +52,7 @@ def descendants(spared: Collection[int] = ()) -> list["psutil.Process"]:
     return found
 
 
-def signal_each(processes: Collection["psutil.Process"], number: int) -> None:
+def signal_each(processes: Collection[psutil.Process], number: int) -> None:
     import psutil
 
     for process in processes:
@@ -115,19 +115,19 @@ def _peek_at_children() -> int | None:
     return None if ended is None else ended.si_pid
 
 
-def _is_detached(process: "psutil.Process") -> bool:
+def _is_detached(process: psutil.Process) -> bool:
     import psutil
 
     try:
         # It ends by itself, once it has removed the shared memory that its users left.
         is_tracker = "multiprocessing.resource_tracker" in " ".join(process.cmdline())
         value = process.environ().get(DETACHED, "")
-    except (psutil.AccessDenied, psutil.ZombieProcess):
+    except psutil.AccessDenied, psutil.ZombieProcess:
         return False
     return is_tracker or value.strip().lower() in ("1", "true", "yes", "on")
 
 
-def _is_alive(process: "psutil.Process") -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     import psutil
 
     try:

@@ -37,11 +37,11 @@ class PackedError:
     classes: list[bytes | None]
     fields: dict[str, bytes | None]
     stack: list[Place]
-    cause: "PackedError | None"
-    context: "PackedError | None"
+    cause: PackedError | None
+    context: PackedError | None
     hides_context: bool
     # Of an exception group.
-    members: "list[PackedError]"
+    members: list[PackedError]
 
 
 def pack_error(error: BaseException) -> PackedError:

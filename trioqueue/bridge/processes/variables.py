@@ -62,6 +62,6 @@ def set_variables(packed: PackedVariables) -> None:
     for name, value in packed.items():
         try:
             variable = pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError):
+        except ImportError, AttributeError, ValueError:
             continue  # then no handler here can read it either
         variable.set(pickle.loads(value))

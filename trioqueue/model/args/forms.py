@@ -38,7 +38,7 @@ class Field:
 
     name: str
     keys: tuple[str, ...]
-    form: "Form"
+    form: Form
     required: bool
 
 
@@ -52,7 +52,7 @@ class Form:
     cls: Any = object
     declared: Any = object
     # The item of a list, the items of a tuple, a dict's key and value, or a union's members.
-    parts: tuple["Form", ...] = ()
+    parts: tuple[Form, ...] = ()
     fields: dict[str, Field] = attrs.Factory(dict)
     # What an enum or a Literal allows, as JSON has it.
     choices: tuple[Any, ...] = ()
@@ -64,7 +64,7 @@ class Form:
     tag: Field | None = None
     keeps_extras: bool = False
     # Those of a generic record.
-    arguments: tuple["Form", ...] = ()
+    arguments: tuple[Form, ...] = ()
 
     @cached_property
     def value_class(self) -> Any:
@@ -72,11 +72,11 @@ class Form:
         return dict if self.kind == "record" and issubclass(self.cls, dict) else self.cls
 
     @cached_property
-    def children(self) -> list["Form"]:
+    def children(self) -> list[Form]:
         return [*self.parts, *(field.form for field in self.fields.values())]
 
     @cached_property
-    def descendants(self) -> set["Form"]:
+    def descendants(self) -> set[Form]:
         """Every form inside this one, which is among them only if it is recursive."""
         found: set[Form] = set()
         waiting = list(self.children)
@@ -112,7 +112,7 @@ class Form:
         return frozenset({bool, int, float, str, list, dict})
 
     @cached_property
-    def rivals(self) -> set["Form"]:
+    def rivals(self) -> set[Form]:
         """The members of a union that JSON may not tell from another."""
         members = self.parts if self.kind == "union" else ()
         return {
@@ -130,7 +130,7 @@ class Form:
         return any(form.rivals for form in (self, *self.descendants))
 
     @cached_property
-    def labels(self) -> dict["Form", str]:
+    def labels(self) -> dict[Form, str]:
         """A name for each member of a union, with modules only where they are needed."""
         short = [_label(member, full=False) for member in self.parts]
         return {

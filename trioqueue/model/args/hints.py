@@ -161,7 +161,7 @@ def parse_hints(text: str | None) -> Hint:
     try:
         hint = from_json(text or "{}")
         _check(hint)
-    except (ValueError, AttributeError, RecursionError):
+    except ValueError, AttributeError, RecursionError:
         return {}
     return dict(hint)
 

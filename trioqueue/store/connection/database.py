@@ -44,7 +44,7 @@ _EMBEDDED_STOP_SECONDS = 2.0
 _ID_CHECK_SECONDS = 1.0
 
 # Each is called before any app's database is used, and may raise to forbid that.
-guards: list[Callable[["Database"], None]] = []
+guards: list[Callable[[Database], None]] = []
 
 
 @asynccontextmanager

@@ -33,7 +33,7 @@ _LOG_EVERY = 30.0
 _SERVER_IS_FULL = ("too many clients", "too many connections", "connection slots are reserved")
 
 # The checkouts that the calling job holds. A task that one started may outlive it.
-_held: ContextVar[tuple["Checkout", ...]] = ContextVar("trioqueue.checkouts", default=())
+_held: ContextVar[tuple[Checkout, ...]] = ContextVar("trioqueue.checkouts", default=())
 
 # What a forked child inherited. It belongs to the parent, so it is neither used nor closed.
 _inherited: list[object] = []
@@ -100,7 +100,7 @@ class Pool:
         self._held_by_jobs: dict[Checkout, JobClock] = {}
         self._idle: dict[Loop, list[OwnSession]] = {loop: [] for loop in Loop}
 
-    def borrow(self, *, briefly: bool) -> "Checkout":
+    def borrow(self, *, briefly: bool) -> Checkout:
         """`briefly` promises that no code of the user's runs while the connection is out."""
         if self._pid != os.getpid():
             _inherited.append(self._idle)
@@ -115,7 +115,7 @@ class Pool:
         self._closed = True
         self._close_idle()
 
-    async def acquire(self, checkout: "Checkout") -> OwnSession:
+    async def acquire(self, checkout: Checkout) -> OwnSession:
         """Adds to its `permits` those that it must give back, even if this raises."""
         if (clock := job_clock.get()) is not None:
             return await self._acquire_for_job(checkout, clock)
@@ -124,7 +124,7 @@ class Pool:
         checkout.permits.append(self._permits)
         return self._take_idle(checkout.loop) or await self._connect()
 
-    def release(self, checkout: "Checkout", session: OwnSession) -> None:
+    def release(self, checkout: Checkout, session: OwnSession) -> None:
         with self._lock:
             self._held_by_jobs.pop(checkout, None)
             if self._closed or self._overflow in checkout.permits or not _is_reusable(session):
@@ -133,7 +133,7 @@ class Pool:
                 session.idle_since = monotonic()
                 self._idle[checkout.loop].append(session)
 
-    async def _acquire_for_job(self, checkout: "Checkout", clock: JobClock) -> OwnSession:
+    async def _acquire_for_job(self, checkout: Checkout, clock: JobClock) -> OwnSession:
         outer = [held for held in _held.get() if held.pool is self]
         shares = self._job_permits[len(outer) :]
         if not checkout.briefly:
@@ -151,9 +151,7 @@ class Pool:
             _held.set((*(held for held in _held.get() if held.pool), checkout))
         return session
 
-    async def _wait_as_job(
-        self, permits: Permits, clock: JobClock, outer: list["Checkout"]
-    ) -> None:
+    async def _wait_as_job(self, permits: Permits, clock: JobClock, outer: list[Checkout]) -> None:
         began = monotonic()
 
         def look() -> None:
@@ -170,7 +168,7 @@ class Pool:
             look()
             await permits.take(_POLL, look)
 
-    async def _connect_for_job(self, clock: JobClock, outer: list["Checkout"]) -> OwnSession:
+    async def _connect_for_job(self, clock: JobClock, outer: list[Checkout]) -> OwnSession:
         began = monotonic()
         while True:
             with ExitStack() as pause:

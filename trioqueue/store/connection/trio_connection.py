@@ -138,7 +138,7 @@ class TrioConnection(psycopg.AsyncConnection[TupleRow]):
         except StopIteration as done:
             result = done.value
             return result
-        except (trio.Cancelled, KeyboardInterrupt):
+        except trio.Cancelled, KeyboardInterrupt:
             if self.pgconn.transaction_status != TransactionStatus.ACTIVE:
                 raise
             try:

@@ -36,7 +36,7 @@ def to_conninfo(url: str, setting: str) -> str:
     url, is_url = _SCHEME.subn("postgresql://", url, count=1) if _SCHEME.match(url) else (url, 0)
     try:
         params = conninfo_to_dict(url)
-    except (psycopg.Error, ValueError):
+    except psycopg.Error, ValueError:
         params = None
     # With a bare @ or / in it, part of the password is taken for the host, port or database.
     if params is None or (is_url and "@" in f"{params.get('host')}{params.get('dbname')}"):

@@ -89,7 +89,7 @@ def _major_version(folder: Path) -> int | None:
             stderr=subprocess.DEVNULL,
             timeout=30,
         )
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return None
     version = re.search(rb"\(PostgreSQL\) (\d+)", banner)
     return int(version[1]) if version else None

@@ -187,7 +187,7 @@ def _shown(time: datetime | None) -> datetime | None:
     return timezone.make_naive(time, timezone.get_default_timezone())
 
 
-def _set(frozen: T, **values: object) -> T:
+def _set[T](frozen: T, **values: object) -> T:
     for name, value in values.items():
         object.__setattr__(frozen, name, value)
     return frozen
