@@ -72,11 +72,11 @@ class Form:
         return dict if self.kind == "record" and issubclass(self.cls, dict) else self.cls
 
     @cached_property
-    def children(self) -> list[Form]:
+    def children(self) -> "list[Form]":  # noqa: UP037 (attrs evaluates it)
         return [*self.parts, *(field.form for field in self.fields.values())]
 
     @cached_property
-    def descendants(self) -> set[Form]:
+    def descendants(self) -> "set[Form]":  # noqa: UP037 (attrs evaluates it)
         """Every form inside this one, which is among them only if it is recursive."""
         found: set[Form] = set()
         waiting = list(self.children)
@@ -112,7 +112,7 @@ class Form:
         return frozenset({bool, int, float, str, list, dict})
 
     @cached_property
-    def rivals(self) -> set[Form]:
+    def rivals(self) -> "set[Form]":  # noqa: UP037 (attrs evaluates it)
         """The members of a union that JSON may not tell from another."""
         members = self.parts if self.kind == "union" else ()
         return {
@@ -130,7 +130,7 @@ class Form:
         return any(form.rivals for form in (self, *self.descendants))
 
     @cached_property
-    def labels(self) -> dict[Form, str]:
+    def labels(self) -> "dict[Form, str]":  # noqa: UP037 (attrs evaluates it)
         """A name for each member of a union, with modules only where they are needed."""
         short = [_label(member, full=False) for member in self.parts]
         return {
