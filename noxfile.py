@@ -8,25 +8,25 @@ import nox
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-nox.options.sessions = ["lint", "types", "docs", "tests", "lowest", "django"]
+nox.options.sessions = ["lint", "types", "docs", "tests", "lowest"]
 nox.options.reuse_venv = "yes"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
-CHECK_GROUPS = [
-    group for group in PYPROJECT["dependency-groups"] if group not in ("bench", "django")
-]
+CHECK_GROUPS = [group for group in PYPROJECT["dependency-groups"] if group != "bench"]
 WORKERS = min((os.cpu_count() or 1) + 1, 4)
 PYTEST = ["pytest", f"--numprocesses={WORKERS}", "--dist=worksteal"]
-# Between them, these use every command, every dependency and every extra.
+# Between them, these use every command, every dependency and every extra. They also hold all that
+# is tested of Django, whose lowest version is its long-term release.
 SHORT_SUITE = [
     "tests/composition/test_schedules.py",
     "tests/faces/test_arg_classes.py",
     "tests/faces/test_django.py",
-    "tests/faces/test_trio_asyncio.py",
+    "tests/faces/test_examples.py::test_django_under_gunicorn_inserts_from_forked_workers",
+    "tests/faces/test_examples.py::test_djangos_tests_pass_and_its_test_database_is_dropped",
     "tests/http_server/test_http2.py",
     "tests/http_server/test_http_requests.py",
     "tests/http_server/test_http_websockets.py",
-    "tests/in_django/test_draining.py",
+    "tests/in_django",
     "tests/jobs/test_life_cycle.py",
     "tests/kit",
     "tests/operating/test_commands.py",
@@ -36,13 +36,6 @@ SHORT_SUITE = [
     "tests/plugins/test_prometheus_plugin.py",
     "tests/plugins/test_sentry_plugin.py",
     "tests/shutdown/test_run_command.py",
-]
-DJANGO_SUITE = [
-    "tests/faces/test_django.py",
-    "tests/faces/test_examples.py::test_django_under_gunicorn_inserts_from_forked_workers",
-    "tests/faces/test_examples.py::test_djangos_tests_pass_and_its_test_database_is_dropped",
-    "tests/in_django",
-    "tests/test_benchmarks.py::test_the_backend_of_django_tasks_is_measured",
     "tests/transactions/test_django_atomic.py",
 ]
 
@@ -114,20 +107,6 @@ def lowest(session: nox.Session) -> None:
     )
     session.run("python", "-m", "support.check_installed", *pins, env={"PYTHONPATH": "tests"})
     session.run(*PYTEST, *(session.posargs or SHORT_SUITE))
-
-
-@nox.session(python="3.13")
-def django(session: nox.Session) -> None:
-    """Run the Django tests on Django 6, which Python 3.11 cannot install."""
-    install(session, "django")
-    session.run(*PYTEST, *(session.posargs or DJANGO_SUITE))
-
-
-@nox.session(python=nox.project.python_versions(PYPROJECT))
-def versions(session: nox.Session) -> None:
-    """Run the tests on each supported Python."""
-    install(session, *CHECK_GROUPS)
-    session.run(*PYTEST, *session.posargs)
 
 
 @nox.session

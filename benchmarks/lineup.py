@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
 
-from benchmarks import node, on_django, release
+from benchmarks import node, release
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def find(names: list[str], modules: Mapping[str, str]) -> dict[str, Entrant]:
             found[name] = Entrant(importlib.import_module(f"benchmarks.systems.{module}"), version)
         except importlib.metadata.PackageNotFoundError:
             print(f"{name} is not installed, so it is left out")
-        except (node.Unavailable, on_django.Unavailable) as reason:
+        except node.Unavailable as reason:
             print(f"{name} {reason}, so it is left out")
     return found
 
@@ -36,5 +36,5 @@ def _version(name: str) -> str:
         return release.COMMIT[:7]
     if name == "graphile-worker":
         node.install()
-        return f"{node.pinned(name)} on Node {node.version()[0]}"
+        return f"{node.pinned(name)} on Node {node.version()}"
     return importlib.metadata.version(name)

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.child import Process, Role
 
-OLDEST = (22, 18)
+OLDEST = 26
 _MANIFEST = Path(__file__).with_name("package.json")
 
 
@@ -19,12 +19,12 @@ class Unavailable(Exception):
     """Node or its packages cannot be had on this machine."""
 
 
-def version() -> tuple[int, ...]:
-    """Empty if there is no Node."""
+def version() -> int:
+    """The major version, or 0 if there is no Node."""
     if not shutil.which("node"):
-        return ()
+        return 0
     printed = subprocess.check_output(["node", "--version"], text=True)
-    return tuple(map(int, printed.removeprefix("v").split(".")[:2]))
+    return int(printed.removeprefix("v").partition(".")[0])
 
 
 def pinned(package: str) -> str:
@@ -35,7 +35,7 @@ def pinned(package: str) -> str:
 def install() -> tempfile.TemporaryDirectory:
     """The folder lasts until this process exits."""
     if version() < OLDEST or not shutil.which("npm"):
-        raise Unavailable(f"needs npm and Node {OLDEST[0]}.{OLDEST[1]} or later on the PATH")
+        raise Unavailable(f"needs npm and Node {OLDEST} or later on the PATH")
     folder = tempfile.TemporaryDirectory()
     for file in _MANIFEST, *_MANIFEST.parent.glob("systems/*.mjs"):
         shutil.copy(file, folder.name)

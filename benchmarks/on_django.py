@@ -4,18 +4,8 @@ Django is global, so only a child process sets it up.
 """
 
 import importlib
-import importlib.util
 
 from psycopg.conninfo import conninfo_to_dict
-
-
-class Unavailable(Exception):
-    """The installed Django has no `django.tasks`."""
-
-
-def check_available():
-    if importlib.util.find_spec("django.tasks") is None:
-        raise Unavailable("needs Django 6, and so Python 3.12 or later")
 
 
 def run(function, *args):

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 
-import django
 import pytest
 
 from benchmarks import cpu, node, release
@@ -57,13 +56,12 @@ def test_graphile_worker_is_measured(benchmark, name):
 
 
 def test_graphile_worker_is_left_out_where_node_is_too_old(benchmark, tmp_path, monkeypatch):
-    (tmp_path / "node").write_text("#!/bin/sh\necho v22.17.1\n")
+    (tmp_path / "node").write_text("#!/bin/sh\necho v24.19.0\n")
     (tmp_path / "node").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     assert "or later on the PATH, so it is left out" in benchmark("backlog", "graphile-worker")
 
 
-@pytest.mark.skipif(django.VERSION < (6, 0), reason="needs django.tasks")
 def test_the_backend_of_django_tasks_is_measured(benchmark):
     assert "run 1, trioqueue: jobs/s" in benchmark("django-tasks", "trioqueue")
 

@@ -6,8 +6,6 @@ It takes part only in `django-tasks`, and so defines what `task_backend` does.
 from benchmarks import on_django
 from benchmarks.on_django import run  # noqa: F401
 
-on_django.check_available()
-
 _TABLE = "django_tasks_database_dbtaskresult"
 LAST_UNFINISHED = f"select max(enqueued_at) from {_TABLE} where status in ('READY', 'RUNNING')"
 COUNT_WAITING = f"select count(*) from {_TABLE} where status = 'READY'"

@@ -16,8 +16,6 @@ from benchmarks.systems.trioqueue import (  # noqa: F401
     serve,
 )
 
-on_django.check_available()
-
 _PACKAGE = "trioqueue.integrations.django"
 
 

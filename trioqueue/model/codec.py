@@ -210,7 +210,7 @@ class Codec[T]:
         lines = lines or list(map(self._encode_one, values, signatures, repeat(max_bytes)))
         if signatures.count(()) == len(values):
             return lines, [None] * len(values)
-        return lines, list(map(self._hints, values, signatures))
+        return lines, list(map(self._hints, values, signatures, strict=True))
 
     def _encode_one(self, value: T, signature: Signature | None, max_bytes: int) -> bytes:
         encoded = _encode(value, self._name, max_bytes)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from enum import Enum
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from uuid import UUID
 
 import msgspec
@@ -22,7 +22,7 @@ from trioqueue.model.checks import (
 from trioqueue.model.codec import encode_all_untyped, encode_untyped
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import InvalidJob
-from trioqueue.model.job_args import JobArgs, Result
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.values import plain_scalar
 
 MAX_TAGS = 100
@@ -58,7 +58,7 @@ class Insert:
 
 
 # Not attrs: a bulk insert makes one for each job, and these take a quarter of the time.
-class Inserted(msgspec.Struct, Generic[Result], gc=False):
+class Inserted[Result = Any](msgspec.Struct, gc=False):
     """The answer to an insert. If a plugin skipped it, `id` is 0, which no job has."""
 
     id: int
@@ -199,7 +199,7 @@ def merge_each(shared: Options, own: list[Mapping[str, object]]) -> list[Options
             rest, usual = iter(checked), getattr(shared, name)
             checked = [usual if value is None else next(rest) for value in column]
         columns[name] = checked
-    return list(map(Options, *columns.values()))
+    return list(map(Options, *columns.values(), strict=True))
 
 
 def _check_column(name: str, values: list[Any]) -> list[Any] | None:

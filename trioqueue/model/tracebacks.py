@@ -1,10 +1,8 @@
 """Describes and logs users' exceptions, even one whose own attributes raise when it is shown."""
 
 import contextlib
-import gc
 import logging
 import os
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -107,13 +105,8 @@ def free_frames(error: BaseException) -> None:
     for each in related_errors(error):
         with suppress(Exception):  # its own attributes may raise
             for frame, _ in traceback.walk_tb(each.__traceback__):
-                # Before 3.13, clearing the frame of a task that is only suspended would end that
-                # task. The collector tracks a frame only once it has finished.
-                if sys.version_info >= (3, 13) or gc.is_tracked(frame):
-                    with suppress(RuntimeError):  # it has not finished
-                        frame.clear()
-                        # Before 3.13, reading this left a copy, which only another read empties.
-                        _ = frame.f_locals
+                with suppress(RuntimeError):  # it has not finished
+                    frame.clear()
 
 
 def _name_only(error: BaseException | None) -> str:

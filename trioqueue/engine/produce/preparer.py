@@ -132,7 +132,7 @@ class Preparer:
             add_jobs(prepared.groups, _as_stored(options, hints[0]), encoded, keys, unique_keys)
         else:
             if any(keys) or any(hints):
-                each = list(map(_as_stored, each, hints))
+                each = list(map(_as_stored, each, hints, strict=True))
             add_each(prepared.groups, each, encoded, keys, unique_keys)
         prepared.sources.append(Source(producer, values))
         prepared.has_plugins |= producer.has_plugins

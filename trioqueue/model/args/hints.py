@@ -89,7 +89,7 @@ def describe(form: Form, value: Any) -> Hint:
             hint["order"] = ranks(map(key_text, value))  # JSON misses what `move_to_end` did
     elif isinstance(value, COLLECTIONS):
         items = list(value)
-        hints = list(map(describe, item_forms(form, len(items)), items))
+        hints = list(map(describe, item_forms(form, len(items)), items, strict=True))
         hint = {"items": pack(hints, _order(value, items) if any(hints) else None)}
     is_as_read = cls in _JSON_TYPES if form.cls is object else cls is form.value_class
     if isinstance(value, defaultdict):
@@ -228,7 +228,7 @@ def _restore_items(form: Form, value: Any, hint: Hint, data: Any) -> Any:
     hints = item_hints(hint, "items", len(items), _order(value, items))
     is_aligned = type(data) is list and len(data) == len(items)
     plain = data if is_aligned and not isinstance(value, set | frozenset) else [None] * len(items)
-    return type(value)(map(restore, item_forms(form, len(items)), items, hints, plain))
+    return type(value)(map(restore, item_forms(form, len(items)), items, hints, plain, strict=True))
 
 
 def _restore_dict(form: Form, value: dict[Any, Any], hint: Hint, data: Any) -> Any:
