@@ -1,6 +1,7 @@
 """PgQueuer, on the fastest settings found: a pool of 4, batches of 1,000, orjson and uvloop."""
 
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
 
 import asyncpg
 import orjson
@@ -63,4 +64,8 @@ async def work(url, shape, handle, wait_for_start):
         # It refuses a batch of more than half its concurrency.
         batch = shape.concurrency // 2 if shape.concurrency else 1000
         wait_for_start()
-        await manager.run(batch_size=batch, max_concurrent_tasks=shape.concurrency)
+        await manager.run(
+            batch_size=batch,
+            max_concurrent_tasks=shape.concurrency or 0,  # 0 is no limit
+            log_aggregation_interval=timedelta(0),  # no statistics, which nothing here reads
+        )
