@@ -101,8 +101,7 @@ class _LoopPair:
 
     def _run(self, made: concurrent.futures.Future[asyncio.AbstractEventLoop]) -> None:
         try:
-            # Named outright: importing trio-asyncio changes what asyncio's policy would make, and
-            # psycopg cannot run on Windows's default.
+            # Named outright, since psycopg cannot run on Windows's default.
             with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
                 made.set_result(runner.get_loop())
                 while self._owns_loop:
