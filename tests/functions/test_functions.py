@@ -4,7 +4,6 @@ import asyncio
 import functools
 import inspect
 import pickle
-import sys
 import threading
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -203,7 +202,6 @@ def test_two_functions_of_one_name_are_told_how_to_differ():
         app.include(router)
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
 def test_an_annotation_may_name_a_class_that_is_defined_further_down():
     app = trioqueue.App()
 

@@ -16,7 +16,7 @@ from trioqueue import testing
 ROOT = Path(trioqueue.__file__).parent.parent
 # The modules that the manual imports from, with the names that it shows.
 PUBLIC = {
-    "trioqueue._exports": trioqueue.__all__,
+    "trioqueue": trioqueue.__all__,
     "trioqueue.testing": sorted(set(testing.__all__) - {"strategies", "sync"}),
     "trioqueue.testing.strategies": ["args", "errors", "jobs", "options"],
     "trioqueue.testing.sync": ["inserted", "published"],
@@ -45,9 +45,7 @@ def statements(module):
 
 def definition(module, name):
     """The module and the statement that define a name; `None` if it is not the package's."""
-    if module == "trioqueue":
-        module = "trioqueue._exports"
-    if not module.startswith("trioqueue."):
+    if module.partition(".")[0] != "trioqueue":
         return None
     first, _, rest = name.partition(".")
     for node in statements(module):
@@ -58,7 +56,11 @@ def definition(module, name):
                         if rest:
                             return definition(f"{node.module}.{alias.name}", rest)
                         return definition(node.module, alias.name)
-            case ast.Assign(targets=[ast.Name(id=id)]) | ast.AnnAssign(target=ast.Name(id=id)):
+            case (
+                ast.Assign([ast.Name(id)])
+                | ast.AnnAssign(ast.Name(id))
+                | ast.TypeAlias(ast.Name(id))
+            ):
                 if id == name:
                     return module, node
             case ast.ClassDef() | ast.FunctionDef() | ast.AsyncFunctionDef() if node.name == name:
@@ -79,12 +81,6 @@ def names_in(annotation):
                 yield from names_in(child)
 
 
-def is_type_variable(node):
-    return isinstance(node, ast.Assign) and ast.unparse(node.value).startswith(
-        ("TypeVar", "ParamSpec", "typing_extensions.TypeVar")
-    )
-
-
 def attribute_types(constructor):
     """From `self.jobs = Jobs(self)` and `self.name: str = ...`."""
     for node in ast.walk(constructor):
@@ -97,15 +93,14 @@ def attribute_types(constructor):
 
 
 def annotations(node):
+    yield from getattr(node, "type_params", ())
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef():
             yield node.returns
             yield from (arg.annotation for arg in ast.walk(node.args) if isinstance(arg, ast.arg))
         case ast.AnnAssign():
             yield node.annotation
-        case ast.Assign() if is_type_variable(node):
-            yield from (keyword.value for keyword in node.value.keywords)
-        case ast.Assign():
+        case ast.Assign() | ast.TypeAlias():
             yield node.value
         case ast.ClassDef():
             for member in node.body:
@@ -139,7 +134,7 @@ def unexported(public):
                 waiting.append(used)
                 # The protocols that `JobArgs` and `JobKind` are made of are of no use alone.
                 is_part = used[0] == "trioqueue.model.job_args" and is_private(name)
-                if not (used in exported or is_type_variable(used[1]) or is_part):
+                if not (used in exported or " = TypeVar(" in ast.unparse(used[1]) or is_part):
                     missing.add(f"{used[0]}.{name.rpartition('.')[2]}")
         for base in getattr(node, "bases", ()):
             waiting += filter(None, [definition(module, name) for name in names_in(base)])
@@ -153,7 +148,7 @@ def test_every_type_in_a_public_signature_is_exported():
 @pytest.mark.parametrize("name", ["Duration", "JobFilters", "Jobs", "SyncJob", "Connection"])
 def test_a_type_that_is_left_out_is_found(name):
     rest = [other for other in trioqueue.__all__ if other != name]
-    [found] = unexported(PUBLIC | {"trioqueue._exports": rest})
+    [found] = unexported(PUBLIC | {"trioqueue": rest})
     assert found.endswith(f".{name}")
 
 

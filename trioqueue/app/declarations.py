@@ -5,7 +5,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar, get_args
+from typing import Any, Protocol, get_args
 
 import attrs
 
@@ -24,8 +24,6 @@ from trioqueue.runtime.tasks import BackgroundTask
 
 logger = logging.getLogger("trioqueue")
 
-R = TypeVar("R")
-Args_co = TypeVar("Args_co", covariant=True)
 
 TASK_OR_JOB = (
     "it starts a background loop in every process. For a job, which Celery calls a task, write "
@@ -62,10 +60,10 @@ class HandlerSpec:
     other_queues: frozenset[str] = frozenset()
 
 
-class HandlerDecorator(Protocol[Args_co]):
+class HandlerDecorator[Args](Protocol):
     """A decorator for a function of one argument, which it returns unchanged."""
 
-    def __call__(self, function: Callable[[Args_co], R], /) -> Callable[[Any], R]: ...
+    def __call__[R](self, function: Callable[[Args], R], /) -> Callable[[Any], R]: ...
 
 
 @attrs.frozen

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
 
 from trioqueue.app.declarations import refuse_a_generator
 from trioqueue.model import celery
@@ -17,10 +17,7 @@ from trioqueue.runtime.parts import name_of
 if TYPE_CHECKING:
     from trioqueue.app import App, Router
 
-P = ParamSpec("P")
 # What a call returns, and the job's result. They differ for an `async def`.
-R = TypeVar("R")
-T = TypeVar("T")
 
 # With the last three, `inspect` knows an `async def` for one, so that frameworks await its calls.
 _COPIED = *functools.WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__"
@@ -126,12 +123,12 @@ class FunctionDecorator(Protocol):
     """What `app.function(...)` gives."""
 
     @overload
-    def __call__(
+    def __call__[**P, T](
         self, function: Callable[P, Coroutine[Any, Any, T]], /
     ) -> Function[P, Coroutine[Any, Any, T], T]: ...
 
     @overload
-    def __call__(self, function: Callable[P, T], /) -> Function[P, T, T]: ...
+    def __call__[**P, T](self, function: Callable[P, T], /) -> Function[P, T, T]: ...
 
 
 def check_function(function: object) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import timedelta
 from time import monotonic
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 import attrs
 
@@ -30,8 +30,6 @@ from trioqueue.model.states import FINAL_STATES, State
 from trioqueue.model.steps import StepRecord
 from trioqueue.store import jobs, steps
 from trioqueue.store.connection.access import Access
-
-T = TypeVar("T")
 
 _LONGEST_PAGE = 10_000
 _JOBS_PER_CHANGE = 2_000
@@ -91,12 +89,12 @@ class Jobs(Api):
         return record
 
     @overload
-    async def result(
+    async def result[T](
         self, job: Inserted[T], type: None = None, timeout: Duration | None = None
     ) -> T: ...
 
     @overload
-    async def result(
+    async def result[T](
         self, job: int | Inserted, type: builtins.type[T], timeout: Duration | None = None
     ) -> T: ...
 

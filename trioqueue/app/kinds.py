@@ -1,7 +1,7 @@
 """`@trioqueue.job`: marks a class as the args of a kind of job. Nothing is registered."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Never, TypedDict, TypeVar
+from typing import Any, Never, TypedDict
 
 from trioqueue.model.checks import check_keywords, check_name, check_text
 from trioqueue.model.codec import Codec
@@ -21,8 +21,6 @@ from trioqueue.model.retry import RetryOn, RetryPolicy, check_retry_on
 from trioqueue.model.settings import check_timeout
 from trioqueue.model.unique import Unique, unique_key_function
 from trioqueue.plugins.base import Plugin
-
-T = TypeVar("T")
 
 _DEFAULT_OPTIONS = {"queue": "default", "priority": 0}
 
@@ -44,7 +42,7 @@ class KindOptions(TypedDict, total=False):
     ignored_fields: Iterable[str]
 
 
-def job(
+def job[T](
     kind: str,
     *,
     queue: str = "default",

@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from trioqueue.app.declarations import (
@@ -41,10 +41,6 @@ from trioqueue.runtime.tasks import BackgroundTask
 if TYPE_CHECKING:
     from trioqueue.app import App
 
-P = ParamSpec("P")
-T = TypeVar("T")
-R = TypeVar("R")
-Task = TypeVar("Task", bound=Callable[[], Awaitable[object]])
 
 _RENAME = 'give this function\'s kind a name of its own, as in @app.function("billing.clean_up")'
 
@@ -62,7 +58,7 @@ class Router:
         self._included: list[Router] = []
         self._site = current_site()
 
-    def handler(
+    def handler[T](
         self, kind: type[T], *, runner: HandlerRunner | None = None
     ) -> HandlerDecorator[Job[T]]:
         """Register the function that works the jobs of `kind`.
@@ -76,7 +72,7 @@ class Router:
             raise ConfigurationError("name the class of the job's args: @app.handler(SendEmail)")
         marked = kind_of(kind, ConfigurationError)
 
-        def register(function: Callable[[Job[T]], R], /) -> Callable[[Job[T]], R]:
+        def register[R](function: Callable[[Job[T]], R], /) -> Callable[[Job[T]], R]:
             check_handler(function, "job", runner)
             handle = tolerating_a_blocking_wrapper(function)
             self._declare([HandlerSpec(marked, handle, is_async(function), runner)])
@@ -85,12 +81,12 @@ class Router:
         return register
 
     @overload
-    def function(
+    def function[**P, T](
         self, function: Callable[P, Coroutine[Any, Any, T]], /
     ) -> Function[P, Coroutine[Any, Any, T], T]: ...
 
     @overload
-    def function(self, function: Callable[P, T], /) -> Function[P, T, T]: ...
+    def function[**P, T](self, function: Callable[P, T], /) -> Function[P, T, T]: ...
 
     @overload
     def function(
@@ -123,7 +119,7 @@ class Router:
 
         return register
 
-    def topic(self, name: str, cls: type[T], *, key: KeySource | None = None) -> Topic[T]:
+    def topic[T](self, name: str, cls: type[T], *, key: KeySource | None = None) -> Topic[T]:
         """Declare a topic of `cls` messages. `key`, a field or a function, orders delivery."""
         topic = Topic(self, name, cls, key)
         self._declare([TopicName(name)])
@@ -161,10 +157,14 @@ class Router:
         return periodic
 
     @overload
-    def task(self, function: Task, /, *, daemon: bool = False) -> Task: ...
+    def task[Task: Callable[[], Awaitable[object]]](
+        self, function: Task, /, *, daemon: bool = False
+    ) -> Task: ...
 
     @overload
-    def task(self, /, *, daemon: bool = False) -> Callable[[Task], Task]: ...
+    def task[Task: Callable[[], Awaitable[object]]](
+        self, /, *, daemon: bool = False
+    ) -> Callable[[Task], Task]: ...
 
     def task(self, function: Any = None, /, *, daemon: bool = False, **options: Any) -> Any:
         """Register a background loop. Shutdown waits for it, or with `daemon` cancels it.
@@ -179,7 +179,7 @@ class Router:
         self._declare([BackgroundTask(function, daemon)])
         return function
 
-    def resource(
+    def resource[T](
         self, factory: Callable[[], ResourceContext[T]], *, runner: RunnerName | None = None
     ) -> Resource[T]:
         """Register a client that opens before any handler runs, and closes after the last."""
@@ -244,5 +244,5 @@ class Router:
         for declaration in declarations:
             self._taken.update(identities(declaration))
 
-    def _declared(self, cls: type[T]) -> list[T]:
+    def _declared[T](self, cls: type[T]) -> list[T]:
         return [declared for declared in self._declarations if isinstance(declared, cls)]

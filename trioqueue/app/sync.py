@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import functools
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from trioqueue.app.api import Api
 from trioqueue.bridge.loops import is_on_a_loop, run_without_loop
@@ -14,9 +14,6 @@ from trioqueue.model.options import Inserted
 
 if TYPE_CHECKING:
     from trioqueue.app import App
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def blocking[**P, T](
@@ -81,10 +78,12 @@ class SyncJobs:
 
     # Spelt out, since `blocking` would keep only the first overload.
     @overload
-    def result(self, job: Inserted[T], type: None = None, timeout: Duration | None = None) -> T: ...
+    def result[T](
+        self, job: Inserted[T], type: None = None, timeout: Duration | None = None
+    ) -> T: ...
 
     @overload
-    def result(
+    def result[T](
         self, job: int | Inserted, type: builtins.type[T], timeout: Duration | None = None
     ) -> T: ...
 
@@ -160,6 +159,6 @@ class SyncApp:
         """A framework's current connection, for inserts that leave `conn` out."""
         return None
 
-    def _connected(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def _connected[T](self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
         self._app._client.database.keep_open()
         return run_without_loop(call())

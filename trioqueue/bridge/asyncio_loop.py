@@ -6,16 +6,13 @@ import contextvars
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar, TypeVarTuple
+from typing import Any, NoReturn
 
 import trio
 
 from trioqueue.bridge.loops import Flag
 from trioqueue.bridge.mailbox import Mailbox
 from trioqueue.model.errors import UsageError
-
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 
 class AsyncioCall:
@@ -139,7 +136,7 @@ class AsyncioLoop:
     def current(self) -> asyncio.AbstractEventLoop | None:
         return self.host if self._loops is None else self._loops.loop
 
-    async def call(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
+    async def call[*Ts, T](self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
         """Await `function(*args)` as an asyncio task. Cancelling cancels that, and waits for it."""
         await trio.lowlevel.checkpoint_if_cancelled()
         loops = self._loops

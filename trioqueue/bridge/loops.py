@@ -7,13 +7,11 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
 from trioqueue.model.errors import UsageError
-
-T = TypeVar("T")
 
 # The thread that is inside `run_without_loop`. Not a bool, since another thread may inherit the
 # context and start a loop of its own.

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import psycopg
@@ -13,8 +13,6 @@ from trioqueue import App
 from trioqueue.model.durations import parse_duration
 from trioqueue.model.errors import sole_leaf
 from trioqueue.store.connection.url import embedded_folder
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _database = click.option(
     "--database",

@@ -5,12 +5,10 @@ import operator
 import os
 import sys
 import traceback
-from typing import TYPE_CHECKING
 
 import click
 
-if TYPE_CHECKING:
-    from trioqueue import App
+lazy from trioqueue import App
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -25,8 +23,6 @@ def split_target(target: str) -> tuple[str, str]:
 
 
 def load_app(target: str) -> App:
-    from trioqueue import App
-
     module_name, attribute = split_target(target)
     sys.path.insert(0, os.getcwd())
     try:

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import click
 import msgspec
@@ -12,8 +11,6 @@ from rich.table import Table
 from rich.text import Text
 
 from trioqueue import State, display
-
-T = TypeVar("T")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")

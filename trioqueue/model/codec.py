@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, cast
 
 import msgspec
 
@@ -25,8 +25,6 @@ from trioqueue.model.values import (
     leaves,
     scalar_fault,
 )
-
-T = TypeVar("T")
 
 # Bounds on the hints that one codec remembers.
 _MOST_SIGNATURES = 1024

@@ -2,17 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar, TypeVarTuple, overload
+from typing import Any, Protocol, overload
 
 from trioqueue.model.app_type import App
 from trioqueue.model.attempt import Attempt, Details, decode_details
 from trioqueue.model.codec import from_json
 from trioqueue.model.omitted import OMITTED
 from trioqueue.model.records import AttemptError, JobRecord
-
-Args = TypeVar("Args")
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 _UNDECODED: Any = object()
 
@@ -33,7 +29,7 @@ class JobContext(Protocol):
 
     def decode_args(self, attempt: Attempt, encoded: bytes | str) -> Any: ...
 
-    def run_without_loop(self, call: Coroutine[Any, Any, T]) -> T: ...
+    def run_without_loop[T](self, call: Coroutine[Any, Any, T]) -> T: ...
 
     async def complete(self, attempt: Attempt, conn: object, result: object) -> None: ...
 
@@ -161,16 +157,16 @@ class Job[Args]:
         await self._context.complete(self._attempt, conn, result)
 
     @overload
-    async def step(
+    async def step[*Ts, T](
         self, name: str, function: Callable[[*Ts], Awaitable[T]], *args: *Ts, conn: object = ...
     ) -> T: ...
 
     @overload
-    async def step(
+    async def step[*Ts, T](
         self, name: str, function: Callable[[*Ts], T], *args: *Ts, conn: object = ...
     ) -> T: ...
 
-    async def step(
+    async def step[*Ts](
         self, name: str, function: Callable[[*Ts], Any], *args: *Ts, conn: object = OMITTED
     ) -> Any:
         """Call `function(*args)` and store its result, unless an earlier attempt has.
@@ -219,7 +215,7 @@ class SyncJob:
     def complete(self, conn: object, result: object = None) -> None:
         self._run(self._job.complete(conn, result))
 
-    def step(
+    def step[*Ts, T](
         self, name: str, function: Callable[[*Ts], T], *args: *Ts, conn: object = OMITTED
     ) -> T:
         result: T = self._run(self._job.step(name, function, *args, conn=conn))

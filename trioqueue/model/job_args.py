@@ -18,7 +18,7 @@ else:
     Result = TypeVar("Result", covariant=True)
 
 
-class Call[Result]:
+class Call[Result = Any]:
     """What `function.args(...)` gives: the arguments of one call, as attributes."""
 
     if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class _PydanticModel(_Instance, Protocol):
 
 #: An instance of an attrs class, a dataclass, a pydantic model, a Struct or an `untyped` class,
 #: or what `function.args(...)` gives.
-JobArgs = (
+type JobArgs[Result = Any] = (
     Call[Result]
     | _AttrsInstance
     | _DataclassInstance
@@ -64,15 +64,12 @@ JobArgs = (
 )
 
 
-Args_co = TypeVar("Args_co", covariant=True)
-
-
-class _Function(Protocol[Args_co]):
+class _Function[Args](Protocol):
     """An `@app.function`."""
 
     @property
-    def args(self) -> Callable[..., Args_co]: ...
+    def args(self) -> Callable[..., Args]: ...
 
 
 #: A kind's class, or an `@app.function`.
-JobKind = type[Args_co] | _Function[Args_co]
+type JobKind[Args] = type[Args] | _Function[Args]

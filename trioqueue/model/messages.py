@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 import attrs
 
@@ -13,8 +13,6 @@ from trioqueue.model.errors import InvalidJob
 from trioqueue.model.job import Job
 from trioqueue.model.options import Inserted, Key
 from trioqueue.model.retry import backoff
-
-Data = TypeVar("Data")
 
 
 class PublishOptions(TypedDict, total=False):

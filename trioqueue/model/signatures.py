@@ -1,4 +1,4 @@
-"""Reads users' functions, whose annotations may name what is not defined yet, or ever.
+"""Reads users' functions and classes, whose annotations may name what is not defined yet, or ever.
 
 The usual ways evaluate them all, and so raise `NameError`.
 """
@@ -13,5 +13,5 @@ def signature_of(function: Callable[..., Any], *, unwrap: bool = True) -> inspec
     return inspect.signature(function, follow_wrapped=unwrap, annotation_format=Format.FORWARDREF)
 
 
-def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
-    return get_annotations(function, format=Format.FORWARDREF)
+def annotations_of(owner: Callable[..., Any]) -> dict[str, Any]:
+    return get_annotations(owner, format=Format.FORWARDREF)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -11,8 +11,6 @@ from trioqueue.model.service import Service
 from trioqueue.model.settings import Settings
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.tasks import BackgroundTask
-
-T_co = TypeVar("T_co", covariant=True)
 
 Opener = Callable[[], AbstractAsyncContextManager[Any]]
 

@@ -8,7 +8,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import attrs
 
@@ -20,10 +20,8 @@ from trioqueue.model.settings import RunnerName, check_runner
 from trioqueue.model.sites import current_site
 from trioqueue.runtime.parts import Part, name_of
 
-T = TypeVar("T")
-
 #: What a resource's factory returns: a context manager, async or blocking.
-ResourceContext = AbstractAsyncContextManager[T] | AbstractContextManager[T]
+type ResourceContext[T] = AbstractAsyncContextManager[T] | AbstractContextManager[T]
 
 
 @attrs.frozen(eq=False)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 
@@ -10,8 +10,6 @@ from trioqueue.model.codec import to_json
 from trioqueue.model.states import State
 from trioqueue.store.connection.sessions import Params, Rows
 from trioqueue.store.sql import Sql
-
-T = TypeVar("T")
 
 
 class Queryable(Protocol):

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from trioqueue.app import App
 from trioqueue.bridge.loops import run_without_loop
@@ -29,8 +29,6 @@ from trioqueue.store.connection.sessions import Params, Rows, Session
 from trioqueue.store.inserts import InsertGroup, jobs_in
 from trioqueue.store.rows import json_text
 from trioqueue.testing.isolation import IsolatedDatabase
-
-Args = TypeVar("Args", bound=JobArgs)
 
 _ID = 1
 

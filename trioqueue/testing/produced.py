@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 from trioqueue.app import App
 from trioqueue.app.topics import Topic
@@ -13,8 +13,6 @@ from trioqueue.model.omitted import OMITTED
 from trioqueue.store import testing
 from trioqueue.store.connection.access import Access
 from trioqueue.testing.isolation import check_is_under_test, connected, undrained
-
-T = TypeVar("T")
 
 
 async def inserted[T](app: App, kind: JobKind[T], *, conn: object = OMITTED) -> list[T]:

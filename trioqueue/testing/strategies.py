@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import attrs
 
@@ -27,8 +27,6 @@ with needs_extra("testing"):
     from hypothesis import strategies as st
     from hypothesis.errors import InvalidArgument
 
-T = TypeVar("T")
-Args = TypeVar("Args", bound=JobArgs)
 Strategy = st.SearchStrategy
 
 _CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import trio
 
@@ -13,9 +13,6 @@ from trioqueue.model.errors import UsageError
 from trioqueue.model.job_args import JobKind
 from trioqueue.model.omitted import OMITTED
 from trioqueue.testing import attempts, draining, produced
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def _blocking[**P, T](

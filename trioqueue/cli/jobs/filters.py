@@ -1,16 +1,16 @@
 """The options that choose jobs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from trioqueue import State
-from trioqueue.cli.connecting import Command
 
 JOB_ID = click.IntRange(0, 2**63 - 1)
 
 
-def filter_options(command: Command) -> Command:
+def filter_options[Command: Callable[..., Any]](command: Command) -> Command:
     for name in "tag", "key", "kind", "queue":
         command = click.option(f"--{name}", help=f"Only jobs with this {name}.")(command)
     states = click.Choice([state.value for state in State], case_sensitive=False)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import psycopg
 
@@ -30,7 +30,6 @@ from trioqueue.store.connection.transactions import (
 
 logger = logging.getLogger("trioqueue")
 
-T = TypeVar("T")
 
 # Stores a step, and says whether that was in a transaction which has yet to commit.
 Saver = Callable[[StoredStep], Awaitable[bool]]
@@ -184,7 +183,7 @@ class DatabaseSteps:
             )
         return access.is_joined
 
-    async def _through_outages(self, action: Callable[[], Awaitable[T]]) -> T:
+    async def _through_outages[T](self, action: Callable[[], Awaitable[T]]) -> T:
         """Failing the attempt instead would repeat the step's effect."""
         clock, has_logged = job_clock.get(), False
         while True:

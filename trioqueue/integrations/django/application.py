@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 from asgiref.sync import sync_to_async
@@ -32,8 +32,6 @@ from trioqueue.integrations.django.under_test import (
 from trioqueue.model.errors import ConfigurationError, UsageError
 from trioqueue.model.settings import Settings
 from trioqueue.plugins.stack import as_list
-
-T = TypeVar("T")
 
 
 class DjangoApp(App):
@@ -134,7 +132,7 @@ class _SyncDjangoApp(SyncApp):
     def _default_conn(self) -> object:
         return connections[self._app.using]
 
-    def _connected(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def _connected[T](self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if not is_testing():
             return super()._connected(call)
 

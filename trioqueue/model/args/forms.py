@@ -5,8 +5,6 @@
 
 import dataclasses
 import enum
-import inspect
-import types
 import typing
 from collections import abc, defaultdict, deque
 from datetime import date, time, timedelta
@@ -18,6 +16,7 @@ from uuid import UUID
 import attrs
 import msgspec
 
+from trioqueue.model.signatures import annotations_of
 from trioqueue.model.values import field_names, is_pydantic
 
 Kind = Literal["any", "scalar", "choice", "list", "tuple", "dict", "union", "record"]
@@ -27,7 +26,7 @@ _ABSTRACT: dict[Any, type] = {
     **dict.fromkeys([abc.Set, abc.MutableSet], set),
     **dict.fromkeys([abc.Mapping, abc.MutableMapping], dict),
 }
-_WRAPPERS = (typing.Final, typing.Required, typing.NotRequired)
+_WRAPPERS = (typing.Final, typing.Required, typing.NotRequired, typing.ReadOnly)
 _JSON_SCALARS = (type(None), bool, int, float, str)
 _WRITTEN_AS_TEXT = (bytes, bytearray, date, time, timedelta, UUID, Decimal)
 
@@ -181,7 +180,7 @@ class _Builder:
             form = self.build(origin.__value__, bound, in_model=in_model)
             self._aliases.pop()
             return form
-        if origin in (typing.Union, types.UnionType):
+        if origin is typing.Union:
             form = make("union", parts=(arg for arg in args if arg is not msgspec.UnsetType))
             nested = (part.parts if part.kind == "union" else (part,) for part in form.parts)
             form.parts = tuple(member for members in nested for member in members)
@@ -216,7 +215,7 @@ class _Builder:
         form.arguments = tuple(self.build(each, {}, in_model=in_model) for each in arguments)
         scopes = _scopes(cls, arguments)
         for name, keys, annotation, required in _declared_fields(cls, in_model=in_model):
-            owners = (base for base in cls.__mro__ if name in _own_annotations(base))
+            owners = (base for base in cls.__mro__ if name in annotations_of(base))
             inner = self.build(annotation, scopes[next(owners, cls)], in_model=in_model)
             form.fields[name] = Field(name, keys, inner, required)
         self._aliases = outer_aliases
@@ -233,13 +232,6 @@ class _Builder:
         return form
 
 
-def _own_annotations(cls: type) -> abc.Container[str]:
-    try:
-        return inspect.get_annotations(cls)
-    except NameError:  # Python 3.14 evaluates them here
-        return ()
-
-
 def _unwrap(hint: Any) -> tuple[Any, tuple[msgspec.Meta, ...]]:
     constraints: tuple[msgspec.Meta, ...] = ()
     while True:
@@ -247,7 +239,7 @@ def _unwrap(hint: Any) -> tuple[Any, tuple[msgspec.Meta, ...]]:
         if origin is Annotated:
             constraints += tuple(m for m in hint.__metadata__ if isinstance(m, msgspec.Meta))
             hint = hint.__origin__
-        elif origin in _WRAPPERS or getattr(origin, "_name", None) == "ReadOnly":
+        elif origin in _WRAPPERS:
             hint = hint.__args__[0]
         elif isinstance(hint, typing.NewType):
             hint = hint.__supertype__

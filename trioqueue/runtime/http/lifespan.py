@@ -1,15 +1,13 @@
 """The ASGI lifespan protocol. Its methods return failures, for the server to raise."""
 
 import logging
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
 from trioqueue.model.errors import StartupError, TrioqueueError, sole_leaf
 from trioqueue.model.tracebacks import log_error
 from trioqueue.runtime.http.asgi import ASGIApp, Message, call_app
-
-E = TypeVar("E", bound=TrioqueueError)
 
 
 class Lifespan:
@@ -92,7 +90,7 @@ class Lifespan:
                 raise ValueError(f"{other!r} is not a lifespan message")
         self._startup_answered.set()
 
-    def _failure(self, kind: type[E], what: str) -> E | None:
+    def _failure[E: TrioqueueError](self, kind: type[E], what: str) -> E | None:
         if self._error is not None:
             leaf = sole_leaf(self._error)
             reason = f"{type(leaf).__name__}: {leaf}"

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TypeVar
 
 from psycopg.sql import quote
 
@@ -24,8 +23,6 @@ from trioqueue.store.connection.sessions import (
 )
 from trioqueue.store.connection.transactions import conn_to_join, is_streaming, open_transactions
 from trioqueue.store.sql import Sql
-
-T = TypeVar("T")
 
 # Tasks may share a psycopg connection, but their savepoints must not overlap.
 _turns: weakref.WeakKeyDictionary[object, Permits] = weakref.WeakKeyDictionary()
@@ -72,7 +69,7 @@ class Access:
         finally:
             turn.give()
 
-    async def use(
+    async def use[T](
         self, action: Callable[[Session], Awaitable[T]], *, undoes: bool, briefly: bool = True
     ) -> T:
         """Await `action` on its connection. `undoes` puts it in a savepoint, if that is joined."""
@@ -85,7 +82,7 @@ class Access:
         async with session.atomic(), refusing_self_deadlock(self._database, session, self._others):
             return await action(session)
 
-    async def _use_pooled(
+    async def _use_pooled[T](
         self, action: Callable[[Session], Awaitable[T]], session: OwnSession
     ) -> T:
         if not self._others and (session.traits.is_read_committed or not self._locks):

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from time import monotonic
-from typing import TypeVar
 
 import psycopg
 import trio
@@ -36,7 +35,6 @@ from trioqueue.store.sql import Sql
 
 logger = logging.getLogger("trioqueue")
 
-T = TypeVar("T")
 
 _EMBEDDED_STOP_SECONDS = 2.0
 
@@ -203,7 +201,9 @@ class Database:
         sql = self.sql[query]
         return await self.use(lambda session: run_read_committed(session, sql, params))
 
-    async def use(self, action: Callable[[OwnSession], Awaitable[T]], *, briefly: bool = True) -> T:
+    async def use[T](
+        self, action: Callable[[OwnSession], Awaitable[T]], *, briefly: bool = True
+    ) -> T:
         """Await `action` on a pooled connection; on another, if the server closed it as idle."""
         while True:
             async with self.borrow(briefly=briefly) as session:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self
 
 import psycopg
 import trio
@@ -27,8 +27,6 @@ from trioqueue.store.connection.sessions import (
     was_closed_as_idle,
 )
 from trioqueue.store.connection.trio_connection import TrioConnection
-
-T = TypeVar("T")
 
 _LONGEST_TIMEOUT = 120.0
 # A server or a pooler may close a connection that is idle for longer, and that is no outage.
@@ -132,7 +130,7 @@ class ReconnectingConnection:
         connection.add_notify_handler(lambda notice: self._payloads.append(notice.payload))
         return True
 
-    async def transact(self, body: Callable[[AsyncSession], Awaitable[T]]) -> T:
+    async def transact[T](self, body: Callable[[AsyncSession], Awaitable[T]]) -> T:
         """Await `body` in a transaction. Raises `StatementFailed` for errors of the database."""
 
         async def in_transaction(session: AsyncSession) -> T:
@@ -141,7 +139,7 @@ class ReconnectingConnection:
 
         return await self._use("transaction", in_transaction)
 
-    async def _use(self, query: str, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
+    async def _use[T](self, query: str, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         try:
             self._turn.acquire_nowait()  # saves a trip through the scheduler
         except trio.WouldBlock:
@@ -153,7 +151,7 @@ class ReconnectingConnection:
                 self._session.idle_since = time.monotonic()
             self._turn.release()
 
-    async def _try(self, query: str, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
+    async def _try[T](self, query: str, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         if self._failures > 1:
             await trio.sleep(min(0.01 * 2 ** min(self._failures, 10), self._longest_pause))
         # Doubles, so that a database that is only slow is not given up on again and again.
@@ -170,7 +168,7 @@ class ReconnectingConnection:
             self._timeouts = min(self._timeouts + 1, 10)
         raise self._fail(query, TimeoutError(f"no answer within {timeout:g} s"))
 
-    async def _call(self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
+    async def _call[T](self, action: Callable[[AsyncSession], Awaitable[T]]) -> T:
         # A listener's connection is kept to the end, since a new one would not be listening.
         if self._session is not None and not self._listening and _has_gone_idle(self._session):
             self.close()

@@ -6,7 +6,7 @@ BEGIN, COMMIT and ROLLBACK are given time to finish, so a block's exit tells the
 
 import math
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import psycopg
 import trio
@@ -20,8 +20,6 @@ from psycopg.rows import TupleRow
 from psycopg.waiting import Ready, Wait
 
 from trioqueue.bridge.loops import in_thread
-
-T = TypeVar("T")
 
 CLEANUP_SECONDS = 0.5
 
@@ -107,7 +105,7 @@ class TrioConnection(psycopg.AsyncConnection[TupleRow]):
             pgconn.finish()
             raise
 
-    async def wait(self, gen: PQGen[T], interval: float = 0, timeout: float | None = None) -> T:
+    async def wait[T](self, gen: PQGen[T], interval: float = 0, timeout: float | None = None) -> T:
         if timeout is not None:  # only waits for notifications have one
             with trio.move_on_after(timeout):
                 return await self._drive(gen)
@@ -125,7 +123,7 @@ class TrioConnection(psycopg.AsyncConnection[TupleRow]):
         while (notification := self.pgconn.notifies()) and self.pgconn.notify_handler:
             self.pgconn.notify_handler(notification)
 
-    async def _drive(self, gen: PQGen[T], *, finish: bool = False) -> T:
+    async def _drive[T](self, gen: PQGen[T], *, finish: bool = False) -> T:
         result: T
         try:
             wanted = next(gen)
@@ -154,7 +152,7 @@ class TrioConnection(psycopg.AsyncConnection[TupleRow]):
                     self._abandon()
             raise
 
-    async def _resume(self, gen: PQGen[T], wanted: Any) -> T:
+    async def _resume[T](self, gen: PQGen[T], wanted: Any) -> T:
         try:
             while True:
                 wanted = gen.send(await _wait_ready(self.pgconn.socket, wanted))

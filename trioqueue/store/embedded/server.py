@@ -8,7 +8,6 @@ import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import MappingProxyType
 
 from psycopg import pq
 
@@ -49,9 +48,7 @@ class EmbeddedServer:
             wait_until(leave, timeout)
 
 
-def start_embedded(
-    folder: Path, *, settings: Mapping[str, str] = MappingProxyType({})
-) -> EmbeddedServer:
+def start_embedded(folder: Path, *, settings: Mapping[str, str] = frozendict()) -> EmbeddedServer:
     """Start the server in `folder`, or join the one that runs there. Blocks until it is ready.
 
     `settings` are PostgreSQL's own, and count only if this call starts the server.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
 from hmac import compare_digest
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from django import tasks
 from django.conf import settings
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 else:
     _TaskResult = tasks.TaskResult
 
-T = TypeVar("T")
 
 _STATUSES = {
     State.RUNNING: TaskResultStatus.RUNNING,
