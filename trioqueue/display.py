@@ -66,6 +66,7 @@ def plural(number: int, noun: str) -> str:
 def limits(queue: QueueStats) -> list[str]:
     found = {
         "ordered": queue.ordered,
+        "fair": queue.fair,
         f"{queue.global_limit} at once": queue.global_limit,
         f"{queue.key_limit} at once for a key": queue.key_limit,
     }

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import trioqueue
-from support.apps import Work, finish, finish_all, kind, sql, until
+from support.apps import Work, finish, finish_all, kind, rows_read, sql, until
 
 
 def recording(app, *kinds):
@@ -218,30 +218,17 @@ async def test_the_engine_works_where_the_default_isolation_is_serializable(make
 
 
 async def test_pick_up_and_stats_read_little_of_a_large_history(make_app, database_url, schema):
-    def rows_read():
-        return sql(
-            database_url,
-            "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_user_tables "
-            f"where schemaname = '{schema}' and relname in ('job', 'finished_job')",
-        )[0][0]
-
-    def is_alone():
-        sessions = "select pid from pg_stat_activity where application_name = %s"
-        return not sql(database_url, sessions, [schema])
-
     app = make_app(f"{database_url}&application_name={schema}")
     app.handler(Work)(lambda job: None)
     async with app.connect():
         await app.insert_many([Work()] * 100_000)
         await app.jobs.cancel_many(all=True)
         await app.insert_many([Work()] * 100_000, delay=3600)
-    await until(is_alone)  # a session reports its statistics as it ends
-    before = rows_read()
+    before = await rows_read(database_url, schema)
     async with app.running(signals=False):
         assert (await finish(app, Work())).state == "completed"
         assert (await app.queues.stats())["default"].estimated
-    await until(is_alone)
-    assert 0 < rows_read() - before < 100_000
+    assert 0 < await rows_read(database_url, schema) - before < 100_000
 
 
 async def test_an_urgent_job_is_found_among_many_that_fall_due_at_once(make_app, database_url):

@@ -28,6 +28,7 @@ def gated(app):
         (lambda: Queue(rate=100), r"Rate\(100, per=60\)"),
         (lambda: Queue(ordered=True, key_limit=2), "one at a time"),
         (lambda: Queue(ordered="yes"), "ordered"),
+        (lambda: Queue(fair=1), "fair must be True or False"),
         (lambda: Rate(0, per=1), "limit"),
         (lambda: Rate(1, per=0), "per"),
     ],

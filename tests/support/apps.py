@@ -79,3 +79,15 @@ def sql(url, query, params=None):
 def private(schema, name):
     """The full name of one of this release's private SQL functions."""
     return Sql(schema).fill(f"{{schema}}.{name}")
+
+
+async def rows_read(url, schema):
+    """From the tables of jobs and keys, by sessions that took the schema as their name."""
+    sessions = "select pid from pg_stat_activity where application_name = %s"
+    await until(lambda: not sql(url, sessions, [schema]))  # each reports its statistics as it ends
+    return sql(
+        url,
+        "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_user_tables"
+        " where schemaname = %s and relname in ('job', 'finished_job', 'key_state')",
+        [schema],
+    )[0][0]

@@ -107,7 +107,8 @@ class _Doctor:
         self._need_schema()
         found = await queues.unhandled(self._database, most=_JOBS_CHECKED_PER_QUEUE, due_for=0)
         problems = []
-        if listed := _some([f"{e.kind} in queue {e.queue}" for e in found if not e.unfit]):
+        unhandled = await queues.census(self._database, due_for=0)
+        if listed := _some(sorted(f"{e.kind} in queue {e.queue}" for e in unhandled)):
             problems.append(
                 f"no live worker handles the due jobs of {listed}; start one, or cancel them"
             )

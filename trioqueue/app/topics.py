@@ -96,6 +96,7 @@ class Topic[T]:
         rate: Rate | None = None,
         key_rate: Rate | None = None,
         ordered: bool | None = None,
+        fair: bool = False,
         timeout: Duration | None = 30,
         retry: RetryPolicy | None = None,
         retry_on: RetryOn | None = None,
@@ -107,7 +108,7 @@ class Topic[T]:
         queue_name = delivery_queue(self.name, name, ConfigurationError)
         if ordered is None:
             ordered = self._kind.key is not None
-        queue = Queue(concurrency, global_limit, key_limit, rate, key_rate, ordered)
+        queue = Queue(concurrency, global_limit, key_limit, rate, key_rate, ordered, fair)
         attempts = check_int(max_attempts, "max_attempts", ConfigurationError)
         kind = Kind(
             name=queue_name,

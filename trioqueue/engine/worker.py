@@ -29,6 +29,7 @@ from trioqueue.engine.maintenance import housekeeping
 from trioqueue.engine.maintenance.lease import Lease, renewal_interval
 from trioqueue.engine.maintenance.scheduler import Scheduler
 from trioqueue.engine.maintenance.starts import StartReporter
+from trioqueue.engine.maintenance.unhandled import warn_of_unhandled
 from trioqueue.engine.produce.inserter import Inserter
 from trioqueue.engine.record.activity import ActivityCounter
 from trioqueue.engine.record.notifier import OutcomeNotifier
@@ -39,6 +40,7 @@ from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.outcomes import AttemptOutcome
 from trioqueue.model.service import InFlight
 from trioqueue.store import claims, maintenance, workers
+from trioqueue.store.claims import SavedStates
 from trioqueue.store.connection.health import Health
 from trioqueue.store.connection.reconnecting import ReconnectingConnection, StatementFailed
 from trioqueue.store.rows import Queryable
@@ -210,14 +212,15 @@ class Worker:
         nursery.start_soon(self._activity.run, db)
         nursery.start_soon(housekeeping.prune, db, settings, list(self._config.handles))
         nursery.start_soon(housekeeping.sweep_dependencies, db, self._must_sweep, on_ended)
-        nursery.start_soon(housekeeping.warn_of_unhandled, db, settings)
+        nursery.start_soon(warn_of_unhandled, db, settings, lambda: self._lease.worker)
         if self._config.handles:
             nursery.start_soon(housekeeping.release_unheld, db, settings.lease, self._holdings)
 
     def _on_room(self) -> None:
         self._fetcher.on_room()
 
-    def _on_saved(self, outcomes: Sequence[AttemptOutcome]) -> None:
+    def _on_saved(self, outcomes: Sequence[AttemptOutcome], states: SavedStates) -> None:
+        self._executor.on_saved(outcomes, states)
         self._fetcher.on_saved(outcomes)
         if self._waiter.is_waiting:
             self._waiter.note_saved(outcome.attempt.id for outcome in outcomes)

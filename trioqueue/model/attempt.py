@@ -63,6 +63,8 @@ class Attempt(msgspec.Struct, eq=False, gc=False):
     is_completing: bool = False
     # The database has taken the job back from this attempt, one way or another.
     is_settled: bool = False
+    # The next job of its ordered key was claimed with it.
+    has_follower: bool = False
     # Another attempt could only repeat its effects and fail again, so a failure discards the job.
     is_hopeless: bool = False
     # Its handler raised what its kind's `retry_on` leaves out, which discards the job too.

@@ -28,7 +28,12 @@ class Rate:
 
 @attrs.frozen
 class Queue:
-    """How a queue is worked. `concurrency` is per process; the others bind every process."""
+    """How a queue is worked. `concurrency` is per process; the others bind every process.
+
+    `global_limit` and `key_limit` bound the jobs that run at once, in all and for each key, and
+    `rate` and `key_rate` their starts. `ordered` runs a key's jobs one by one, oldest first. With
+    `fair`, the keys of one priority take turns, and jobs with no key count as one key.
+    """
 
     concurrency: int = 100
     global_limit: int | None = None
@@ -36,6 +41,7 @@ class Queue:
     rate: Rate | None = None
     key_rate: Rate | None = None
     ordered: bool = False
+    fair: bool = False
 
     def __attrs_post_init__(self) -> None:
         check_int(self.concurrency, "concurrency", ConfigurationError, high=100_000)
@@ -47,8 +53,9 @@ class Queue:
                 raise ConfigurationError(
                     f"{name} must be a Rate, such as trioqueue.Rate(100, per=60), not {rate!r}"
                 )
-        if not isinstance(self.ordered, bool):
-            raise ConfigurationError(f"ordered must be True or False, not {self.ordered!r}")
+        for name in ("ordered", "fair"):
+            if not isinstance(flag := getattr(self, name), bool):
+                raise ConfigurationError(f"{name} must be True or False, not {flag!r}")
         if self.ordered and (self.key_limit or 1) > 1:
             raise ConfigurationError(
                 f"an ordered queue runs a key's jobs one at a time, so key_limit={self.key_limit} "
@@ -89,6 +96,7 @@ class QueueStats:
     rate: Rate | None = None
     key_rate: Rate | None = None
     ordered: bool = False
+    fair: bool = False
 
     @property
     def unfinished(self) -> int:

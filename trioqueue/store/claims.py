@@ -16,6 +16,10 @@ from trioqueue.store.connection.sessions import Session
 from trioqueue.store.rows import Queryable, id_array, json_text, value
 from trioqueue.store.sql import Sql
 
+# JSON that only the SQL reads. The worker keeps it from one claim to the next.
+Opaque = dict[str, object] | list[object] | None
+SavedStates = dict[tuple[int, int], State | None]
+
 
 class Position(msgspec.Struct, frozen=True, array_like=True):
     """A place in the order in which a queue's jobs start."""
@@ -40,8 +44,19 @@ class ClaimRequest(msgspec.Struct, kw_only=True, omit_defaults=True):
     after_priority: int
     after_run_at: float
     after_id: int
-    after_key: str | None = None
-    seek_keyless: bool
+    is_rescan: bool
+    bookmark: Opaque = None
+    survey: Opaque = None
+    floors: Opaque = None
+
+
+class Surveyed(msgspec.Struct):
+    """What a survey found of the jobs that the worker cannot take. See `37_survey.sql`."""
+
+    # Both are None if those jobs are too few to matter.
+    survey: Opaque
+    floors: Opaque
+    is_done: bool
 
 
 class QueueReport(msgspec.Struct, kw_only=True):
@@ -68,8 +83,15 @@ class QueueReport(msgspec.Struct, kw_only=True):
     job_bytes: int = 0
     # Where the next claim may start, if that is not just after the last job.
     position: Position | None = None
-    last_key: str | None = None
-    keyless: bool = False
+    # It passed so many jobs that it could not take, that a survey would pay.
+    is_crowded: bool = False
+    # It stopped among such jobs, having found none to take.
+    is_searching: bool = False
+    surveyed: Surveyed | None = None
+    bookmark: Opaque = None
+    ordered: bool = False
+    # Its jobs' ids in the order in which they are to start, if that is not by priority and age.
+    turns: list[int] | None = None
 
 
 class Claimed(msgspec.Struct):
@@ -78,13 +100,20 @@ class Claimed(msgspec.Struct):
     report: QueueReport
     attempts: list[Attempt]
 
+    @property
+    def last_position(self) -> Position | None:
+        if not self.attempts:
+            return None
+        last = self.attempts[-1]
+        return Position(last.priority, last.run_at, last.id)
+
 
 class Saved(msgspec.Struct):
     """The answer to a batch of outcomes."""
 
     # By token, the state of each job that did not simply complete. `RUNNING` means that its row is
     # locked, so the outcome must be sent again, and None that the attempt no longer owns it.
-    states: dict[tuple[int, int], State | None]
+    states: SavedStates
     # The tokens whose job is in neither table. Their state above is None.
     gone: set[tuple[int, int]]
     cancelled_dependants: list[int]
@@ -126,6 +155,9 @@ async def claim(
             attempts = list(map(Attempt, repeat(make_claim(request, report)), ids, *columns))
         if set_aside:
             attempts = [attempt for attempt in attempts if _complete_args(attempt, large_args)]
+        if report.turns:
+            by_id = {attempt.id: attempt for attempt in attempts}
+            attempts = [by_id[id] for id in report.turns if id in by_id]
         answers.append(Claimed(report, attempts))
     return answers
 

@@ -43,6 +43,10 @@ async def prune_windows(db: Queryable, most: int) -> int:
     return int(await value(db, "prune_windows", [most]))
 
 
+async def prune_key_changes(db: Queryable, most: int) -> int:
+    return int(await value(db, "prune_key_changes", [most]))
+
+
 async def sweep_dependencies(db: Queryable, after: int | None) -> Swept:
     [swept] = await fetch(db, Swept, "sweep_dependencies", [after])
     return swept

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.operations import Activity
 from trioqueue.model.queues import Queue, Rate
-from trioqueue.store.rows import Queryable, fetch, json_text
+from trioqueue.store.rows import Queryable, fetch, json_text, value
+
+_CENSUS_BATCH = 50_000
 
 
 class StoredQueue(msgspec.Struct, kw_only=True):
@@ -21,6 +24,7 @@ class StoredQueue(msgspec.Struct, kw_only=True):
     key_rate: int | None = None
     key_rate_per: float | None = None
     ordered: bool = False
+    fair: bool = False
 
     @classmethod
     def of(cls, name: str, queue: Queue) -> StoredQueue:
@@ -33,6 +37,7 @@ class StoredQueue(msgspec.Struct, kw_only=True):
             key_rate=queue.key_rate.limit if queue.key_rate else None,
             key_rate_per=queue.key_rate.per if queue.key_rate else None,
             ordered=queue.ordered,
+            fair=queue.fair,
         )
 
     def as_stats(self) -> dict[str, object]:
@@ -73,6 +78,22 @@ class Unhandled(msgspec.Struct):
     unfit: bool
 
 
+class UnhandledKind(msgspec.Struct):
+    """A queue's due jobs of a kind that no live worker handles, and the last one's id."""
+
+    queue: str
+    kind: str
+    jobs: int
+    job_id: int
+
+
+class _CensusPart(msgspec.Struct):
+    """What a census found among some jobs, and the last id that it read if there are more."""
+
+    found: list[UnhandledKind] | None
+    last_id: int | None
+
+
 class ActivityReport(msgspec.Struct):
     """What one worker has done in one queue since its last report."""
 
@@ -83,6 +104,13 @@ class ActivityReport(msgspec.Struct):
 
 
 async def declare(db: Queryable, queues: Mapping[str, Queue]) -> None:
+    """Raises `ConfigurationError` if a live worker would ignore what is declared."""
+    fair = [name for name, queue in queues.items() if queue.fair]
+    for name, worker in await db.run("worked_by_first_release", [fair]) if fair else ():
+        raise ConfigurationError(
+            f"queue {name} cannot be fair while the worker {worker}, of release 0.1.0, works it; "
+            "finish the upgrade first, and add fair=True in the next deploy"
+        )
     rows = [StoredQueue.of(name, queue) for name, queue in queues.items()]
     await db.run("declare_queues", [json_text(rows)])
 
@@ -100,8 +128,31 @@ async def sampled_counts(db: Queryable) -> list[SampledCount]:
 
 
 async def unhandled(db: Queryable, *, most: int, due_for: float) -> list[Unhandled]:
-    """Among the first `most` due jobs of each queue."""
+    """Among the first `most` due jobs of each queue, and in the last stored census."""
     return await fetch(db, Unhandled, "unhandled", [most, due_for])
+
+
+async def census(db: Queryable, *, due_for: float) -> list[UnhandledKind]:
+    """Reads every unfinished job, in short statements."""
+    found: dict[tuple[str, str], UnhandledKind] = {}
+    after: int | None = 0
+    while after is not None:
+        [part] = await fetch(db, _CensusPart, "census", [after, _CENSUS_BATCH, due_for])
+        for each in part.found or ():
+            if earlier := found.get((each.queue, each.kind)):
+                each.jobs += earlier.jobs
+            found[each.queue, each.kind] = each
+        after = part.last_id
+    return list(found.values())
+
+
+async def takes_census(db: Queryable, worker: int, *, most: int) -> bool:
+    """Whether some queue has over `most` due jobs, and this is the one worker to read them."""
+    return bool(await value(db, "takes_census", {"worker": worker, "most": most}))
+
+
+async def store_census(db: Queryable, found: Sequence[UnhandledKind]) -> None:
+    await db.run("store_census", [json_text(found)])
 
 
 async def activity(db: Queryable, seconds: int, periods: int, queue: str | None) -> list[Activity]:

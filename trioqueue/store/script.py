@@ -14,6 +14,7 @@ SEPARATOR = "-- statement\n"
 
 _TOKEN = re.compile(r"--[^\n]*|'[^']*'|(\$\w*\$).*?\1|;", re.DOTALL)
 _ADDS_COLUMNS = re.compile(r"alter table (\S+)\s+add column (\w+)")
+_ADDS_INDEX = re.compile(r"create index if not exists (\w+) on (\S+)")
 _NEW_TABLE = re.compile(r"create (?:table|sequence) if not exists \{schema\}\.(\w+)")
 _DEFINES = re.compile(r"create (function|type|view) (\S+?\.(\w+))")
 
@@ -42,6 +43,7 @@ def migration_statements(sql: Sql, from_version: int) -> list[str]:
         # Before the public names lead to the new functions.
         _template(sql, "share_grants", tables=f"{{{','.join(tables)}}}"),
         *public,
+        *(_note_waiting_keys(sql) if from_version == 1 else ()),
         _template(sql, "record_version", last=latest_version()),
     ]
 
@@ -60,8 +62,18 @@ def _migration(sql: Sql, version: int) -> Iterator[str]:
         if adding := _ADDS_COLUMNS.match(statement):
             is_done = _template(sql, "has_column", column=adding[2])
             yield _with_short_lock(sql, statement, adding[1], is_done)
+        elif indexing := _ADDS_INDEX.match(statement):
+            is_done = _template(sql, "has_index", index=indexing[1])
+            yield _with_short_lock(sql, statement, indexing[2], is_done)
         else:
             yield statement
+
+
+def _note_waiting_keys(sql: Sql) -> list[str]:
+    """Version 1 keeps no record of keys, nor do its transactions that are still open."""
+    job = sql.fill("{schema}.job")
+    wait_for_writers = _with_short_lock(sql, f"lock table {job} in share mode", job, "false")
+    return [wait_for_writers, sql["note_waiting_keys"]]
 
 
 def _function_statements(sql: Sql) -> tuple[list[str], list[str]]:

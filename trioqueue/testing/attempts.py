@@ -188,7 +188,7 @@ async def execute_one(
     )
     async with trio.open_nursery() as nursery:
         await nursery.start(executor.run)
-        executor.deliver(buffer, [attempt])
+        executor.deliver(buffer, [attempt], ordered=False)
         # The executor times out by the real clock, so a mock clock needs a timeout here. Not for a
         # thread, though: a mock clock would jump to the timeout while the thread works.
         is_mocked = hasattr(trio.lowlevel.current_clock(), "jump") and handler.is_async

@@ -155,13 +155,19 @@ class SerialWorker:
 
     async def _claim(self, queue: str) -> list[Attempt]:
         planner = ClaimPlanner(QueueBuffer(queue, 1, lambda: None), self._config.handles[queue], {})
-        request = planner.request(monotonic(), Room(may_prefetch=False))
-        assert request is not None
+        while (request := planner.request(monotonic(), Room(may_prefetch=False))) is not None:
+            claimed = await self._send(request)
+            if claimed.attempts or not claimed.report.more:
+                return claimed.attempts
+            planner.answered(claimed, monotonic(), 0.0)
+        return []
+
+    async def _send(self, request: claims.ClaimRequest) -> claims.Claimed:
         number = next(self._claim_numbers)
 
         def make_claim(request: claims.ClaimRequest, report: claims.QueueReport) -> Claim:
             return Claim(
-                queue=queue,
+                queue=request.queue,
                 worker=self._id,
                 number=number,
                 claimed_at=report.now,
@@ -176,7 +182,7 @@ class SerialWorker:
             {},
             make_claim=make_claim,
         )
-        return claimed.attempts
+        return claimed
 
     async def _save(self, outcome: AttemptOutcome) -> None:
         observers = self._client.observers

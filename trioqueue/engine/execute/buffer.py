@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import trio
 
+from trioqueue.engine.execute.followers import Followers
 from trioqueue.engine.execute.prefetch import PrefetchEstimator
 from trioqueue.model.attempt import Attempt
 
@@ -23,6 +24,7 @@ class QueueBuffer:
         self.starts = 0
         # The lease thread takes from it too, so every change must be one atomic call.
         self.waiting: deque[Attempt] = deque()
+        self.followers = Followers()
         self.idle_slots = trio.lowlevel.ParkingLot()
         self._on_room = on_room
         self._slots = 0
@@ -38,7 +40,7 @@ class QueueBuffer:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._busy or self.waiting)
+        return not (self._busy or self.waiting or self.followers)
 
     def wanted(self, now: float, most_prefetched: int) -> int:
         """How many jobs to claim now, so that the next batch arrives while the last is worked."""
@@ -47,9 +49,12 @@ class QueueBuffer:
         self._refill_at = self._prefetch.estimate(now, self.concurrency, most_prefetched)
         return self.free + self._refill_at
 
-    def add(self, attempts: Sequence[Attempt]) -> int:
+    def add(self, attempts: Sequence[Attempt], *, first: bool = False) -> int:
         """Returns how many new slots must be started for them."""
-        self.waiting.extend(attempts)
+        if first:
+            self.waiting.extendleft(reversed(attempts))
+        else:
+            self.waiting.extend(attempts)
         unserved = len(attempts) - len(self.idle_slots.unpark(count=len(attempts)))
         new_slots = min(unserved, self.concurrency - self._slots)
         self._slots += new_slots
@@ -65,8 +70,8 @@ class QueueBuffer:
         self.waiting.appendleft(attempt)
 
     def take_all(self, expired_by: float = math.inf) -> list[Attempt]:
-        """Removes waiting jobs, oldest first. Safe from any thread."""
-        taken = []
+        """Removes the jobs that wait for a slot or a predecessor. Safe from any thread."""
+        taken = self.followers.take_all(expired_by)
         try:
             while self.waiting[0].claim.expires_at <= expired_by:
                 taken.append(self.waiting.popleft())

@@ -24,6 +24,7 @@ from trioqueue.model.running import running_job
 from trioqueue.model.service import InFlight, clean_context, job_clock
 from trioqueue.model.states import State
 from trioqueue.plugins.work import holds_cancellation
+from trioqueue.store.claims import SavedStates
 
 logger = logging.getLogger("trioqueue")
 
@@ -98,11 +99,35 @@ class Executor:
                 for runner in self._runners.values():
                     runner.cancel()
 
-    def deliver(self, buffer: QueueBuffer, attempts: Sequence[Attempt]) -> None:
+    def deliver(self, buffer: QueueBuffer, attempts: Sequence[Attempt], *, ordered: bool) -> None:
+        """`ordered` means that each key's jobs must run one after another."""
         if self._stopping:
             self._release(attempts)
-            return
-        for _ in range(buffer.add(attempts)):
+        else:
+            self._add_slots(
+                buffer, buffer.add(buffer.followers.hold(attempts) if ordered else attempts)
+            )
+
+    def on_saved(self, outcomes: Sequence[AttemptOutcome], states: SavedStates) -> None:
+        """Starts the followers of the jobs that have ended, and hands back those of the others."""
+        for buffer in self._buffers:
+            if not buffer.followers:
+                continue
+            due = []
+            for outcome in outcomes:
+                attempt = outcome.attempt
+                if not (attempt.has_follower and attempt.is_settled):
+                    continue
+                state = states.get(attempt.token, State.COMPLETED) if states else State.COMPLETED
+                if state is None or not state.is_final:
+                    self._release(buffer.followers.take_behind(attempt))
+                elif (follower := buffer.followers.next_after(attempt)) is not None:
+                    due.append(follower)
+            # They are from an earlier claim than the others, and so expire sooner.
+            self._add_slots(buffer, buffer.add(due, first=True))
+
+    def _add_slots(self, buffer: QueueBuffer, count: int) -> None:
+        for _ in range(count):
             slot = Slot(self._max_result_bytes)
             self._slots.add(slot)
             self._nursery.start_soon(self._serve, buffer, slot, name=f"queue {buffer.name}")
@@ -151,8 +176,9 @@ class Executor:
         return all(buffer.is_idle for buffer in self._buffers)
 
     def held(self) -> list[Attempt]:
-        """Those that are running, or waiting for a slot."""
+        """Those that are running, or waiting to."""
         waiting = [attempt for buffer in self._buffers for attempt in tuple(buffer.waiting)]
+        waiting += [attempt for buffer in self._buffers for attempt in buffer.followers.held()]
         return waiting + [slot.attempt for slot in self._slots if slot.attempt]
 
     def busy_slots(self) -> list[Slot]:

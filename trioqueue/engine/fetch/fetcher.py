@@ -107,7 +107,9 @@ class Fetcher:
 
     def on_saved(self, outcomes: Sequence[AttemptOutcome] = ()) -> None:
         if any(planner.is_limited for planner in self._planners.values()):
-            for queue in {outcome.attempt.claim.queue for outcome in outcomes}:
+            for queue in {
+                each.attempt.claim.queue for each in outcomes if not each.attempt.has_follower
+            }:
                 if self._planners[queue].is_limited:
                     self._planners[queue].look_at(0.0)
         self._wakeup.set()
@@ -263,7 +265,7 @@ class Fetcher:
         if attempts:
             waited = report.now - max(attempts[0].run_at, attempts[0].created_at)
             self._activity.count_wait(buffer.name, waited)
-            self._executor.deliver(buffer, attempts)
+            self._executor.deliver(buffer, attempts, ordered=report.ordered)
         # Under a limit, a job's wait says nothing of the listeners.
         waited = 0.0 if waited and report.limited else waited
         self._peers.claimed(was_woken=planner.was_notified, waited=waited)

@@ -8,7 +8,7 @@ import attrs
 from trioqueue.engine.execute.buffer import QueueBuffer
 from trioqueue.engine.fetch.cursor import Cursor
 from trioqueue.engine.fetch.suspects import Offer
-from trioqueue.store.claims import Claimed, ClaimRequest, Position
+from trioqueue.store.claims import Claimed, ClaimRequest
 
 _MOST_JOBS_PREFETCHED = 2000
 _MOST_BYTES_PREFETCHED = 4 * 2**20
@@ -118,19 +118,13 @@ class ClaimPlanner:
             sole_runner=runners.pop() if len(runners) == 1 else None,
             all_started=all_started,
             start_within=room.start_within,
-            after_priority=cursor.position.priority,
-            after_run_at=cursor.position.run_at,
-            after_id=cursor.position.id,
-            after_key=cursor.last_key,
-            seek_keyless=cursor.seeks_keyless,
+            **cursor.as_request(),
         )
 
     def answered(self, claimed: Claimed, now: float, took: float) -> None:
         """After its jobs have been delivered."""
-        report, last = claimed.report, None
+        report, last = claimed.report, claimed.last_position
         if claimed.attempts:
-            attempt = claimed.attempts[-1]
-            last = Position(attempt.priority, attempt.run_at, attempt.id)
             self._job_bytes = report.job_bytes
         self._asking.end(report, last, now, took)
         self.is_limited, self._forbids_prefetch = report.limited, report.forbids_prefetch
@@ -142,6 +136,8 @@ class ClaimPlanner:
     def refused(self, retry_at: float) -> None:
         self._must_confirm_starts = self._has_unpromoted = False
         self.look_at(retry_at)
+        for cursor in self._cursors.values():
+            cursor.forget()  # a failover may have undone what it has seen
 
     def _left_out(self, room: Room) -> frozenset[str]:
         full = self._bounded & room.full

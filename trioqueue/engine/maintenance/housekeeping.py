@@ -1,9 +1,8 @@
-"""Slow loops that share one connection: pruning, sweeps, and finding jobs that nobody works.
+"""Slow loops that share one connection: pruning, sweeps, and following other workers' classes.
 
 Each ignores `StatementFailed`, which the connection has logged, and tries again in its own time.
 """
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
@@ -17,16 +16,12 @@ from trioqueue.model.compatibility import KindHistory
 from trioqueue.model.kinds import Kind
 from trioqueue.model.settings import Settings
 from trioqueue.model.states import State
-from trioqueue.store import claims, maintenance, queues, workers
+from trioqueue.store import claims, maintenance, workers
 from trioqueue.store.connection.reconnecting import StatementFailed
 from trioqueue.store.rows import Queryable
 
-logger = logging.getLogger("trioqueue")
-
 _PRUNE_BATCH = 5000
 _PRUNE_EVERY = 30.0
-_WARN_EVERY = 60.0
-_JOBS_CHECKED_PER_QUEUE = 5000
 _HISTORY_EVERY = 1.0
 _HISTORY_AT_LEAST_EVERY = 30.0
 
@@ -62,7 +57,8 @@ async def prune(db: Queryable, settings: Settings, worked: Sequence[str]) -> Non
         with suppress(StatementFailed):
             pruned = await maintenance.prune(db, worked, retention, _PRUNE_BATCH)
             windows = await maintenance.prune_windows(db, _PRUNE_BATCH)
-            if _PRUNE_BATCH in (pruned.deleted, windows):
+            key_changes = await maintenance.prune_key_changes(db, _PRUNE_BATCH)
+            if _PRUNE_BATCH in (pruned.deleted, windows, key_changes):
                 continue
             if pruned.shortest is not None:
                 interval = min(interval, prune_interval(pruned.shortest))
@@ -118,23 +114,3 @@ async def follow_histories(
                 await trio.sleep(_HISTORY_EVERY)  # for outcomes that were decided by the old ones
                 await workers.reconsider_unfit(db, worker())
                 histories = latest
-
-
-async def warn_of_unhandled(db: Queryable, settings: Settings) -> None:
-    # Processes that start together get a moment in which to announce their kinds.
-    patience = min(settings.lease, 2.0)
-    while True:
-        await trio.sleep(patience)
-        with suppress(StatementFailed):
-            found = await queues.unhandled(db, most=_JOBS_CHECKED_PER_QUEUE, due_for=patience / 2)
-            for each in found:
-                logger.warning(
-                    "%s due jobs of kind %s in queue %s %s",
-                    each.jobs if each.jobs < _JOBS_CHECKED_PER_QUEUE else f"{each.jobs} or more",
-                    each.kind,
-                    each.queue,
-                    "are from newer code than any live process has"
-                    if each.unfit
-                    else "have no handler in any live process",
-                )
-            await trio.sleep(_WARN_EVERY if found else settings.lease)

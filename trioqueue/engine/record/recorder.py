@@ -59,7 +59,7 @@ class Recorder:
         spare: ReconnectingConnection,
         handlers: Mapping[str, Handler],
         notifier: OutcomeNotifier,
-        on_saved: Callable[[Sequence[AttemptOutcome]], None],
+        on_saved: Callable[[Sequence[AttemptOutcome], claims.SavedStates], None],
         is_watched: Callable[[], bool],
         may_forget: bool,
     ) -> None:
@@ -169,7 +169,6 @@ class Recorder:
                 linger = _LINGER if len(self._saving) < _ENOUGH_TO_SEND else _LINGER_IN_BACKLOG
                 self._result_bytes = max(self._result_bytes - size, 0)
                 await self._save(self._saving)
-                self._on_saved(self._saving)
                 self._saving = ()
                 self._saved.set()
                 self._saved = trio.Event()
@@ -246,3 +245,4 @@ class Recorder:
                     stored.append(Stored(outcome, state))
             self._notifier.report(stored, lost)
         self._notifier.report_ended(saved.cancelled_dependants)
+        self._on_saved(batch, saved.states)

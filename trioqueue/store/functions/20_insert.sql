@@ -56,14 +56,19 @@ create function {schema}.insert_jobs(p_groups jsonb) returns text
 language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
 declare
     v_ids text;
+    v_keyed tid[];
 begin
     with inserted as (
         insert into {schema}.job (id, args, key, run_at, state, {options})
         select id, {schema}.keep_args(id, args), key, run_at, state, {options}
         from (select nextval('{schema}.job_id_seq') as id, * from ({new_jobs}) as given) as new
-        returning id
+        returning id, case when key is not null then ctid end as keyed
     )
-    select '[' || string_agg(id::text, ',') || ']' into v_ids from inserted;
+    select '[' || string_agg(id::text, ',') || ']', array_agg(keyed) filter (where keyed is not null)
+    into v_ids, v_keyed from inserted;
+    if v_keyed is not null then
+        perform {schema}.note_keys(v_keyed);
+    end if;
     perform {schema}.announce_groups(p_groups);
     return v_ids;
 end $$;
@@ -80,6 +85,10 @@ begin
     v.args := {schema}.keep_args(v.id, p_args);
     insert into {schema}.job (id, args, key, run_at, state, {options})
     select id, args, key, run_at, state, {options} from (select v.*) as new;
+    if v.key is not null then
+        insert into {schema}.key_change (queue, priority, kind, run_at, id, keys)
+        values (v.queue, v.priority, v.kind, v.run_at, v.id, array[v.key]);
+    end if;
     return concat('[', v.id, ']', {schema}.announce(v.queue));
 end $$;
 
@@ -146,6 +155,7 @@ declare
     v_keys uuid[];
     v_in_window boolean[];
     v_pending bigint[];
+    v_keyed tid[];
     v_original bigint;
 begin
     loop
@@ -176,7 +186,7 @@ begin
             where window_end is null or id in (select job_id from windows)
             order by held_key, id
             on conflict (unique_key) where unique_key is not null do nothing
-            returning id
+            returning id, case when key is not null then ctid end as keyed
         ), edges as (
             insert into {schema}.dependency (job_id, place, parent_id, state)
             -- An id above the job's own was no job's when it was given. Negating it keeps it
@@ -192,8 +202,9 @@ begin
             returning job_id
         )
         select array_agg(place), array_agg(held_key), array_agg(window_end is not null),
-               v_pending || (select array_agg(distinct job_id) from edges)
-        into v_places, v_keys, v_in_window, v_pending
+               v_pending || (select array_agg(distinct job_id) from edges),
+               v_keyed || (select array_agg(keyed) from inserted where keyed is not null)
+        into v_places, v_keys, v_in_window, v_pending, v_keyed
         from wanted
         -- The count is cheap, and saves the anti-join in a batch with no duplicate.
         where (select count(*) from inserted) < p_count
@@ -212,6 +223,9 @@ begin
         exit when true = all(v_settled);
     end loop;
 
+    if v_keyed is not null then
+        perform {schema}.note_keys(v_keyed);
+    end if;
     if v_pending is not null then
         perform {schema}.release_dependants(v_pending);
     end if;
@@ -222,11 +236,20 @@ end $$;
 
 create function {schema}.insert_deliveries(p_groups jsonb, p_message_ids bigint[]) returns void
 language plpgsql set plan_cache_mode = force_generic_plan set jit = off as $$
+declare
+    v_keyed tid[];
 begin
-    insert into {schema}.job (id, args, key, run_at, state, message_id, {options})
-    select id, {schema}.keep_args(id, args), key, run_at, state,
-           p_message_ids[row_number() over ()], {options}
-    from (select nextval('{schema}.job_id_seq') as id, * from ({new_jobs}) as given) as new;
+    with inserted as (
+        insert into {schema}.job (id, args, key, run_at, state, message_id, {options})
+        select id, {schema}.keep_args(id, args), key, run_at, state,
+               p_message_ids[row_number() over ()], {options}
+        from (select nextval('{schema}.job_id_seq') as id, * from ({new_jobs}) as given) as new
+        returning ctid, key
+    )
+    select array_agg(ctid) into v_keyed from inserted where key is not null;
+    if v_keyed is not null then
+        perform {schema}.note_keys(v_keyed);
+    end if;
 end $$;
 
 -- Gives each subscription a job for each message. Returns [subscriptions, [message ids]].

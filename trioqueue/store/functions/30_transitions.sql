@@ -89,6 +89,7 @@ language plpgsql {fixed_plans} as $$
 #variable_conflict use_column
 declare
     v_final tid[];
+    v_keyed tid[];
     v_queues text[];
     v_ids bigint[];
     v_claims bigint[];
@@ -126,10 +127,14 @@ begin
     select array_agg(ctid) filter (where state in ('cancelled', 'discarded')),
            array_agg(distinct queue)
                filter (where state not in ('cancelled', 'discarded') or key is not null),
+           array_agg(ctid) filter (where key is not null),
            array_agg(id), array_agg(claim), array_agg(state)
-    into v_final, v_queues, v_ids, v_claims, v_states
+    into v_final, v_queues, v_keyed, v_ids, v_claims, v_states
     from changed;
 
+    if v_keyed is not null then
+        perform {schema}.note_keys(v_keyed);
+    end if;
     if v_final is not null then
         perform {schema}.finish(v_final, null, null);
     end if;

@@ -8,6 +8,7 @@ create function {schema}.release_dependants(p_ids bigint[]) returns void
 language plpgsql {fixed_plans} as $$
 declare
     v_queues text[];
+    v_keyed tid[];
 begin
     with released as (
         update {schema}.job
@@ -15,9 +16,13 @@ begin
         where id = any(p_ids) and state = 'pending' and not exists (
             select from {schema}.dependency where job_id = job.id and state = 'waiting' offset 0
         )
-        returning queue
+        returning ctid, queue, key
     )
-    select array_agg(distinct queue) into v_queues from released;
+    select array_agg(distinct queue), array_agg(ctid) filter (where key is not null)
+    into v_queues, v_keyed from released;
+    if v_keyed is not null then
+        perform {schema}.note_keys(v_keyed);
+    end if;
     perform {schema}.announce(queue) from unnest(v_queues) as queue;
 end $$;
 

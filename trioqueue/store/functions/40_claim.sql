@@ -24,6 +24,8 @@ declare
     v_state {schema}.state;
     v_first timestamptz;
     v_next timestamptz;
+    v_keyed tid[];
+    v_promoted integer;
 begin
     foreach v_state in array '{scheduled,retryable}'::{schema}.state[] loop
         for pass in 1..2 loop
@@ -32,16 +34,24 @@ begin
             order by run_at limit 1;
             exit when pass = 2 or v_first is null or v_first > statement_timestamp();
 
-            update {schema}.job set state = 'available'
-            where ctid = any(array(
-                select ctid from {schema}.job
-                where queue = p_queue and state = v_state and state <> 'available'
-                  and run_at between v_first and statement_timestamp()
-                order by run_at limit 5000
-                for no key update skip locked
-            ));
+            with promoted as (
+                update {schema}.job set state = 'available'
+                where ctid = any(array(
+                    select ctid from {schema}.job
+                    where queue = p_queue and state = v_state and state <> 'available'
+                      and run_at between v_first and statement_timestamp()
+                    order by run_at limit 5000
+                    for no key update skip locked
+                ))
+                returning ctid, key
+            )
+            select count(*), array_agg(ctid) filter (where key is not null)
+            into v_promoted, v_keyed from promoted;
+            if v_keyed is not null then
+                perform {schema}.note_keys(v_keyed);
+            end if;
             -- What is left is locked, and would otherwise seem due at once, again and again.
-            if not found then
+            if v_promoted = 0 then
                 v_first := statement_timestamp() + interval '0.25 seconds';
                 exit;
             end if;
@@ -51,18 +61,18 @@ begin
     return v_next;
 end $$;
 
--- Keeps as many of `p_rows` as their runners can take, and takes that off `capacities`.
+-- Keeps as many of the first of `p_rows` as their runners can take, and takes that off `capacities`.
 create function {schema}.within_capacity(
     p_rows tid[], p_runners jsonb, out rows tid[], inout capacities jsonb
 )
 language plpgsql as $$
 begin
     with placed as (
-        select ctid as address, runner,
+        select address, runner,
                (capacities -> runner)::integer
-                   - row_number() over (partition by runner order by priority, run_at, id) as spare
-        from {schema}.job, lateral (select p_runners ->> kind) as its (runner)
-        where ctid = any(p_rows)
+                   - row_number() over (partition by runner order by rank) as spare
+        from unnest(p_rows) with ordinality as given (address, rank),
+        lateral (select p_runners ->> kind from {schema}.job where ctid = address offset 0) as its (runner)
     )
     select array(select address from placed where runner is null or spare >= 0), capacities || (
         select coalesce(jsonb_object_agg(runner, spare), '{}') from (
@@ -73,70 +83,92 @@ begin
     into rows, capacities;
 end $$;
 
--- Chooses and locks the jobs to claim from one queue. `report` is for the worker.
+create function {schema}.position_of(job {schema}.candidate, id_offset integer) returns jsonb
+language sql stable
+return jsonb_build_array((job).priority, date_part('epoch', (job).run_at), (job).id + id_offset);
+
+-- For the report on a scan that began then and found so many jobs: whether it passed many others.
+create function {schema}.note_crowding(began timestamptz, found integer) returns jsonb
+language sql
+return case when clock_timestamp() > began + 4 * {slow} + found * interval '0.01 ms'
+            then '{"is_crowded": true}'::jsonb else '{}' end;
+
+-- Locks the first `p_wanted` of these jobs that it can. `report` is for the worker.
+create function {schema}.lock_chosen(
+    p_request {schema}.claim_request, p_chosen tid[], p_wanted integer,
+    out rows tid[], out ids bigint[], out report jsonb
+)
+language plpgsql as $$
+begin
+    select array_agg(ctid) filter (where {is_within_bytes}), array_agg(id), jsonb_build_object(
+        'more', count(*) >= p_wanted or count(*) filter (where not {is_within_bytes}) > 0,
+        'job_bytes', coalesce(max(total) / count(*), 0)
+    )
+    into rows, ids, report
+    from (select *, sum(size) over (rows unbounded preceding) as total from (
+        select job.* from unnest(p_chosen) as address,
+        lateral (
+            select ctid, id, {schema}.weight({args}, metadata, errors) as size from {schema}.job
+            where ctid = address and (state = 'available') is true and {is_takeable}
+            for update skip locked
+        ) as job
+        where {is_not_paused}
+        limit p_wanted
+    ) as picked) as sized;
+end $$;
+
+-- Chooses and locks the jobs to claim from a queue that ignores keys.
 create function {schema}.pick(
-    p_queue {schema}.queue, p_request {schema}.claim_request, p_wanted integer,
-    out rows tid[], out report jsonb, inout capacities jsonb
+    p_request {schema}.claim_request, p_wanted integer, out rows tid[], out report jsonb
 )
 language plpgsql as $$
 declare
-    v_by_key constant boolean :=
-        p_queue.ordered or num_nonnulls(p_queue.key_limit, p_queue.key_rate) > 0;
     v_began constant timestamptz := clock_timestamp();
-    v_chosen tid[];
+    v_next {schema}.candidate[];
     v_found integer;
     v_bytes bigint;
     v_more boolean;
 begin
-    report := '{}';
-    if v_by_key then
-        select * into v_chosen, report
-        from {schema}.pick_by_key(p_queue, p_request, p_wanted);
-    end if;
-
-    -- Two statements, since setting up both halves of a union costs more than claiming one job.
-    if v_by_key then
-        select {within_bytes} into rows, v_found, v_bytes
-        from (select *, sum(size) over (rows unbounded preceding) as total from (
-            select ctid, {schema}.weight({args}, metadata, errors) as size from {schema}.job
-            where ctid = any(v_chosen)
-              and (state = 'available') is true and {is_takeable}
-            order by priority, run_at, id
-            for update skip locked
-        ) as picked) as sized;
-    else
-        select {within_bytes} into rows, v_found, v_bytes
+    if p_request.survey is null and p_request.floors is null then
+        select array_agg(ctid) filter (where {is_within_bytes}), count(*), coalesce(max(total), 0)
+        into rows, v_found, v_bytes
         from (select *, sum(size) over (rows unbounded preceding) as total from (
             select ctid, {schema}.weight({args}, metadata, errors) as size from {schema}.job
             where queue = p_request.queue and {is_ready} and {is_past_cursor}
-              and {fits} and {is_takeable}
+              and {fits} and {is_takeable} and {is_not_paused}
             order by priority, run_at, id
             limit p_wanted
             for update skip locked
         ) as picked) as sized;
-    end if;
-    if p_request.runners is not null and rows is not null then
-        select * into rows, capacities
-        from {schema}.within_capacity(rows, p_request.runners, capacities);
-        rows := nullif(rows, '{}');
+        v_more := v_found >= p_wanted or v_found > coalesce(cardinality(rows), 0);
+        report := jsonb_build_object('more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1));
+        if clock_timestamp() < v_began + 2 * {slow} then
+            return;
+        end if;
+        report := report || {schema}.note_crowding(v_began, v_found);
+    else
+        v_next := {schema}.next_jobs(p_request, false, p_wanted + {spare_candidates});
+        select locked.rows, locked.report into rows, report from {schema}.lock_chosen(
+            p_request, array(select address from unnest(v_next) where fits), p_wanted
+        ) as locked;
+        v_more := report -> 'more';
+        if not v_more and cardinality(v_next) = p_wanted + {spare_candidates} then
+            report := report || jsonb_build_object(
+                'more', true, 'is_crowded', true, 'is_searching', rows is null,
+                'position', {schema}.position_of(v_next[cardinality(v_next)], 0)
+            );
+            return;
+        end if;
     end if;
 
-    v_more := v_found > coalesce(cardinality(rows), 0)
-        or v_found >= p_wanted
-        or coalesce((report -> 'more')::boolean, false);
-    if not v_more and v_by_key is not true and clock_timestamp() > v_began + interval '1 ms' then
+    if not v_more and (p_request.floors is not null or clock_timestamp() > v_began + 2 * {slow}) then
         -- It has passed many rows that are dead, locked or of other kinds. The next need not.
-        report := coalesce((
-            select jsonb_build_object(
-                'position', jsonb_build_array(priority, date_part('epoch', run_at), id)
-            )
-            from {schema}.job
+        report := report || jsonb_strip_nulls(jsonb_build_object('position', (
+            select {schema}.position_of({candidate}, 0) from {schema}.job
             where queue = p_request.queue and {is_ready} and {is_past_cursor}
             order by priority desc, run_at desc, id desc limit 1
-        ), '{}');
+        )));
     end if;
-    report := report
-        || jsonb_build_object('more', v_more, 'job_bytes', v_bytes / greatest(v_found, 1));
 end $$;
 
 -- Claims from several queues, and gives a row for each: a report on the queue, and a column of
@@ -154,16 +186,20 @@ declare
     v_request {schema}.claim_request;
     v_queue {schema}.queue;
     v_rated boolean;
+    v_by_key boolean;
     v_limited boolean;
+    v_limits {schema}.limits;
     v_allowed integer;
     v_rows tid[];
     v_report jsonb;
     v_next_due timestamptz;
-    v_unpromoted boolean;
-    v_has_others boolean;
     v_is_awaited boolean;
     v_shared jsonb;
+    -- One for each function, since a record's fields keep the types that they were first used with.
+    v_surveyed record;
     v_picked record;
+    v_keyed record;
+    v_kept record;
     v_ignored text;
 begin
     -- Held to the commit, so that nobody voids this claim or retires this worker in the meantime.
@@ -188,77 +224,97 @@ begin
         v_request.worker := p_worker;
         select * into v_queue from {schema}.queue where name = v_request.queue;
         v_rated := num_nonnulls(v_queue.rate, v_queue.key_rate) > 0;
-        v_limited := v_rated or v_queue.ordered is true
-            or num_nonnulls(v_queue.global_limit, v_queue.key_limit) > 0;
-        v_rows := null; v_report := '{}'; v_next_due := null; v_unpromoted := false;
+        v_by_key := {schema}.heeds_keys(v_queue) is true;
+        v_limited := v_rated or v_by_key or v_queue.global_limit is not null;
+        v_rows := null; v_allowed := null; v_next_due := null;
+        v_report := v_shared;
 
         if v_queue.paused is not true then
             -- One look spares most claims two: for delayed jobs and for retries.
-            v_has_others := exists (
+            if exists (
                 select from {schema}.job
-                where queue = v_request.queue and {is_not_ready}
-                  and state = any('{scheduled,retryable}')
-            );
-            if v_has_others then
+                where queue = v_request.queue and {is_not_ready} and state = any('{scheduled,retryable}')
+            ) then
                 v_next_due := {schema}.promote(v_request.queue);
+                v_report := v_report || jsonb_build_object(
+                    'due_in', date_part('epoch', v_next_due - clock_timestamp()),
+                    'unpromoted', (v_next_due <= statement_timestamp()) is true
+                );
             end if;
-            v_unpromoted := (v_next_due <= statement_timestamp()) is true;
             v_request.wanted :=
                 least(v_request.wanted, (p_capacities -> v_request.sole_runner)::integer);
             v_allowed := v_request.wanted;
-            if v_limited then
-                v_allowed := {schema}.allowance(v_queue, v_request);
+        end if;
+        if v_limited then
+            v_report := v_report || jsonb_build_object(
+                'limited', true, 'rated', v_rated, 'ordered', v_queue.ordered,
+                'forbids_prefetch', v_rated or v_queue.global_limit is not null
+            );
+            if v_allowed is not null then
+                v_limits := {schema}.read_limits(v_queue, v_request, p_claim);
+                v_allowed := v_limits.allowed;
+                if v_allowed is null then
+                    v_report := v_report
+                        || jsonb_build_object('missed_turn', true, 'due_in', 0.002 + 0.004 * random());
+                end if;
             end if;
+        end if;
 
-            if v_allowed is null then
-                v_next_due := clock_timestamp() + {schema}.seconds(0.002 + 0.004 * random());
-            elsif v_allowed = 0 then
-                v_report := '{"more": true}';
+        if v_allowed = 0 then
+            v_report := v_report || '{"more": true}';
+        elsif v_allowed > 0 then
+            -- A survey would have to watch every job that has yet to be promoted.
+            if v_request.survey is not null and (v_next_due <= statement_timestamp()) is not true then
+                v_surveyed := {schema}.survey_queue(v_request, v_by_key);
+                v_request.floors := v_surveyed.floors;
+                v_request.is_rescan := v_surveyed.is_done;
+                v_report := v_report || jsonb_build_object('surveyed', to_jsonb(v_surveyed));
+            end if;
+            if v_request.is_rescan then
+                v_request.after_priority := {first_priority};
+            end if;
+            if v_by_key then
+                v_keyed := {schema}.pick_by_key(v_queue, v_request, v_limits);
+                v_limits := v_keyed.limits; v_rows := v_keyed.rows; v_report := v_report || v_keyed.report;
             else
-                v_picked := {schema}.pick(v_queue, v_request, v_allowed, p_capacities);
-                v_rows := v_picked.rows; v_report := v_picked.report;
-                p_capacities := v_picked.capacities;
+                v_picked := {schema}.pick(v_request, v_allowed);
+                v_rows := v_picked.rows; v_report := v_report || v_picked.report;
             end if;
-            if v_allowed < least(v_request.free, v_request.wanted)
-               and coalesce(cardinality(v_rows), 0) >= v_allowed then
-                v_report := v_report || '{"more": false, "held_back": true}';
+        end if;
+        if v_request.runners is not null and v_rows is not null then
+            v_kept := {schema}.within_capacity(v_rows, v_request.runners, p_capacities);
+            if cardinality(v_kept.rows) < cardinality(v_rows) then
+                v_report := v_report || '{"more": true}';
             end if;
-            if v_rated and v_rows is not null then
-                perform {schema}.reserve_starts(v_queue, v_request, p_claim, v_rows);
-            end if;
-            if v_rated and v_report -> 'held_back' = 'true' then
-                select least(v_next_due, min(expires_at)) into v_next_due
-                from {schema}.rate_use where queue = v_request.queue;
-            end if;
+            v_rows := v_kept.rows; p_capacities := v_kept.capacities;
         end if;
 
-        report := v_shared || v_report || jsonb_build_object(
-            'due_in', date_part('epoch', v_next_due - clock_timestamp()),
-            'limited', v_limited, 'rated', v_rated, 'unpromoted', v_unpromoted,
-            'missed_turn', v_allowed is null and v_queue.paused is not true,
-            'forbids_prefetch', v_rated or v_queue.global_limit is not null
-        );
-        if v_rows is null then
-            return next;
-            continue;
+        ids := null; kinds := null; encoded_args := null; attempts := null; most_attempts := null;
+        priorities := null; run_times := null; creation_times := null; keys := null;
+        all_details := null; message_ids := null; args_versions := null;
+        if v_rows is not null then
+            with claimed as (
+                update {schema}.job
+                set state = 'running', worker_id = p_worker, claim = p_claim,
+                    attempt = attempt + 1,
+                    -- A job can be committed while this statement is under way.
+                    started_at = greatest(statement_timestamp(), created_at),
+                    unique_key = case when unique_running then unique_key end
+                where ctid = any(v_rows)
+                returning {attempt_fields}
+            )
+            select array_agg(id), array_agg(kind), array_agg(args), array_agg(attempt),
+                   array_agg(max_attempts), array_agg(priority), array_agg(run_at),
+                   array_agg(created_at), array_agg(key), array_agg(details),
+                   array_agg(message_id), array_agg(args_version)
+            into ids, kinds, encoded_args, attempts, most_attempts, priorities, run_times,
+                 creation_times, keys, all_details, message_ids, args_versions
+            from (select * from claimed order by priority, run_at, id) as in_order;
         end if;
-        return query
-        with claimed as (
-            update {schema}.job
-            set state = 'running', worker_id = p_worker, claim = p_claim,
-                attempt = attempt + 1,
-                -- A job can be committed while this statement is under way.
-                started_at = greatest(statement_timestamp(), created_at),
-                unique_key = case when unique_running then unique_key end
-            where ctid = any(v_rows)
-              -- Asked again, or a job that was inserted just after a pause could be taken.
-              and not exists (select from {schema}.queue where name = v_request.queue and paused)
-            returning {attempt_fields}
-        )
-        select report, array_agg(id), array_agg(kind), array_agg(args), array_agg(attempt),
-               array_agg(max_attempts), array_agg(priority), array_agg(run_at),
-               array_agg(created_at), array_agg(key), array_agg(details),
-               array_agg(message_id), array_agg(args_version)
-        from (select * from claimed order by priority, run_at, id) as in_order;
+        if v_limited and v_allowed is not null then
+            v_report := {schema}.use_limits(v_queue, v_request, p_claim, v_limits, ids, keys, v_report);
+        end if;
+        report := v_report;
+        return next;
     end loop;
 end $$;

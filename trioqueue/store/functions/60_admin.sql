@@ -116,6 +116,9 @@ begin
         array(select job_id from {schema}.dependency where parent_id = any(v_finished)),
         '{pending,scheduled,available,retryable}'
     ));
+    perform {schema}.note_keys(array(
+        select ctid from {schema}.job where id = any(v_waiting || v_finished)
+    ));
     perform {schema}.announce(queue)
     from (select distinct queue from {schema}.job where id = any(v_waiting || v_finished)) as queues;
     return coalesce(v_waiting || v_finished, '{}');
@@ -140,6 +143,7 @@ begin
     perform {schema}.announce(queue) from (
         select distinct queue from {schema}.job where id = any(v_unfinished) and key is not null
     ) as queues;
+    perform {schema}.note_keys(array(select ctid from {schema}.job where id = any(v_unfinished)));
     delete from {schema}.job where id = any(v_unfinished);
     if found then
         perform pg_notify('{channel}_finished', '');
@@ -163,12 +167,19 @@ language sql as $$
     select exists (select from gone)
 $$;
 
--- Claims would wait for its past starts if an open transaction had deleted them. So it leaves its
--- own, and clears those of the subscriptions that were removed before.
+-- Claims would wait for its keys and past starts if an open transaction had deleted them. So it leaves
+-- its own, and clears those of the subscriptions that were removed before.
 create function {schema}.remove_subscription(p_queue text) returns boolean
 language sql as $$
     with gone as (delete from {schema}.subscription where queue = p_queue returning queue),
          limits as (delete from {schema}.queue where name in (select queue from gone)),
+         keys as (
+             delete from {schema}.key_state where ctid = any(array(
+                 select ctid from {schema}.key_state
+                 where not exists (select from {schema}.queue where name = key_state.queue)
+                 for update skip locked
+             ))
+         ),
          starts as (
              delete from {schema}.rate_use where ctid = any(array(
                  select ctid from {schema}.rate_use

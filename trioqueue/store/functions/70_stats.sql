@@ -46,21 +46,63 @@ language sql stable as $$
     ) as due
 $$;
 
--- Due jobs by kind, and by whether a live worker would take them. `unfit` means that live workers
+-- The first due jobs by kind, with the unhandled kinds that the last census found further back,
+-- and by whether a live worker would take them.
+-- `unfit` means that live workers
 -- handle the kind, but each has found those jobs' args to be from newer code.
 create function {schema}.due_by_kind(p_queue text, p_most integer)
 returns table (kind text, jobs bigint, oldest timestamptz, handled boolean, unfit boolean)
 language sql stable {fixed_plans} as $$
     select kind, sum(jobs)::bigint, min(oldest), handled, bool_or(workers <> '{}' and not handled)
     from (
-        select kind, unfit_for, count(*) as jobs, min(run_at) as oldest
-        from {schema}.due_jobs(p_queue, p_most) group by kind, unfit_for
+        with front as (
+            select kind, unfit_for, count(*) as jobs, min(run_at) as oldest
+            from {schema}.due_jobs(p_queue, p_most) group by kind, unfit_for
+        )
+        select * from front
+        union all
+        select far.kind, null, far.jobs, last.run_at from {schema}.unhandled_kind as far,
+        lateral (select run_at from {schema}.job where id = far.job_id offset 0) as last
+        where far.queue = p_queue and far.kind not in (select kind from front)
+          and (select sum(jobs) from front) >= p_most
     ) as due,
     lateral (
         select array(select id from {schema}.live_worker where handles -> p_queue ? kind)
     ) as live (workers),
     lateral (select not workers <@ coalesce(unfit_for, '{}')) as verdict (handled)
     group by kind, handled
+$$;
+
+-- Among the `p_most` jobs after the id `p_after`, those that have been due for `p_due_for` seconds
+-- with no live worker for their kind.
+create function {schema}.census(
+    p_after bigint, p_most integer, p_due_for float8, out found json, out last_id bigint
+)
+language sql stable {fixed_plans} as $$
+    with kinds as (
+        select queue, kind, count(*) as read, max(id) as last_id,
+               count(*) filter (where is_due) as jobs, max(id) filter (where is_due) as job_id
+        from (
+            select id, queue, kind, state in ('available', 'scheduled', 'retryable')
+                   and run_at < statement_timestamp() - {schema}.seconds(p_due_for) as is_due
+            from {schema}.job where id > p_after order by id limit p_most
+        ) as job
+        group by queue, kind
+    )
+    select json_agg(kinds) filter (
+               where jobs > 0
+                 and not exists (select from {schema}.live_worker where handles -> queue ? kind)
+           ),
+           case when sum(read) = p_most then max(last_id) end
+    from kinds
+$$;
+
+create function {schema}.store_census(p_found jsonb) returns void
+language sql as $$
+    select pg_advisory_xact_lock({schema}.lock_key('census'));
+    delete from {schema}.unhandled_kind;
+    insert into {schema}.unhandled_kind
+    select * from jsonb_populate_recordset(null::{schema}.unhandled_kind, p_found);
 $$;
 
 -- A queue's jobs by state, counting no further than `p_most`.

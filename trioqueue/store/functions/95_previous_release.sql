@@ -8,8 +8,19 @@ begin
         return;
     end if;
 
+    -- Old code calls it after any change that could matter to a key, but does not say to which.
     create or replace function {schema}."announce"(queue text) returns text
-    language plpgsql as $$ begin return {schema}.announce(queue); end $$;
+    language plpgsql as $$
+    begin
+        perform {schema}.note_all_keys(queue, '');
+        return {schema}.announce(queue);
+    end $$;
+
+    create or replace function {schema}."promote"(p_queue text) returns timestamptz
+    language plpgsql as $$ begin return {schema}.promote(p_queue); end $$;
+
+    create or replace function {schema}."declare_queues"(p_queues jsonb) returns void
+    language plpgsql as $$ begin perform {schema}.declare_queues(p_queues); end $$;
 
     create or replace function {schema}."finish"(
         p_rows tid[], p_state {schema}.state, p_results jsonb

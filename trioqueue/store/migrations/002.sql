@@ -99,3 +99,75 @@ alter table {schema}.worker
     add column abandoned jsonb,
     -- By token, its handlers that have been asked to stop, and go on.
     add column overruns jsonb;
+
+alter table {schema}.queue add column fair boolean not null default false;
+
+-- Keys whose next job may have changed, with the lowest priority, `run_at` and id of the jobs at
+-- issue. A row with no keys stands for all those after `walk_after`.
+create table if not exists {schema}.key_change (
+    queue text collate "C",
+    priority integer,
+    made_at timestamptz default clock_timestamp(),
+    id bigint,
+    run_at timestamptz,
+    xid xid8 not null default pg_current_xact_id(),
+    kind text collate "C",
+    keys text[] collate "C",
+    walk_after text collate "C",
+    primary key (queue, priority, made_at, id)
+) with (
+    autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false
+);
+create index if not exists key_change_xid on {schema}.key_change (queue, xid);
+
+-- Where to look for a key's next job. It follows from the jobs, and can be made again from them.
+create table if not exists {schema}.key_state (
+    queue text collate "C",
+    key text collate "C",
+    -- A key has one row. This lets a look-up find it before the dead ones that it has replaced.
+    changed_at timestamptz,
+    -- The place of that job. `priority` is null if it is not available.
+    priority integer,
+    id bigint,
+    run_at timestamptz,
+    -- Orders the keys of one priority: `run_at`, or in a fair queue the time of the key's last turn.
+    turn timestamptz,
+    -- Null if it is ready. Or else when its rate allows another start, or its row can be dropped.
+    wake_at timestamptz,
+    keep boolean not null,
+    -- That job's in an ordered queue. Or else that of all its available jobs, or '' if they differ.
+    kind text collate "C" not null,
+    primary key (queue, key, changed_at)
+) with (
+    autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false
+);
+create index if not exists key_state_ready on {schema}.key_state (queue, kind, priority, turn, id)
+    where wake_at is null;
+create index if not exists key_state_asleep on {schema}.key_state (queue, wake_at)
+    where wake_at is not null;
+
+-- A limited queue's running jobs, and some that have ended since. Claims keep it until `valid_until`.
+create table if not exists {schema}.running_list (
+    queue text collate "C",
+    -- As in `key_state`.
+    changed_at timestamptz,
+    valid_until timestamptz not null,
+    ids bigint[] not null,
+    primary key (queue, changed_at)
+);
+
+-- This table holds only the starts that still count, so indexing it is quick.
+create index if not exists rate_use_key on {schema}.rate_use (queue, key, expires_at);
+create index if not exists rate_use_reserved on {schema}.rate_use (worker_id, queue, slot)
+    where worker_id <> 0;
+
+-- The due jobs for which the last census found no live worker, with one of each kind.
+create table if not exists {schema}.unhandled_kind (
+    queue text collate "C",
+    kind text collate "C",
+    job_id bigint not null,
+    jobs bigint not null,
+    primary key (queue, kind)
+);

@@ -76,9 +76,13 @@ state = 'available' and crashes < 3
 (priority, run_at, id)
     > (p_request.after_priority, to_timestamp(p_request.after_run_at), p_request.after_id)
 
--- name: within_bytes
--- Of a claim's candidates: those within its 8 MiB, how many there were, and their bytes.
-array_agg(ctid) filter (where total - size < 8 * 1024 * 1024), count(*), coalesce(max(total), 0)
+-- name: is_not_paused
+-- Asked with the jobs' own snapshot, or one that was inserted just after a pause could be taken.
+not exists (select from {schema}.queue where name = p_request.queue and paused)
+
+-- name: is_within_bytes
+-- Of a claim's candidates, given a running `total` of their `size`.
+total - size < 8 * 1024 * 1024
 
 -- name: is_any_waiting
 exists (select from {schema}.dependency where state = 'waiting')
@@ -96,3 +100,36 @@ from (
     select *, case when p_results is not null then p_results -> {schema}.token(claim, id) end as given
     from gone
 ) as ended
+
+-- name: first_priority
+-- Below that of any job.
+(-2147483648)::integer
+
+-- name: keys_at_once
+-- How many keys one claim brings up to date, at some 10 microseconds each.
+4000
+
+-- name: fewest_keys
+-- Up to this many ready keys, a claim goes round them all.
+250
+
+-- name: keys_checked
+10
+
+-- name: slow
+-- Many times what an index look-up takes, unless it has to pass thousands of entries.
+interval '0.5 ms'
+
+-- name: keys_before
+coalesce(sum(cardinality(keys)) over ahead, 0)
+
+-- name: spare_candidates
+-- To take the place of those that are locked.
+16
+
+-- name: candidate
+(ctid, priority, run_at, id, {is_ready} and {fits})::{schema}.candidate
+
+-- name: is_surveyed
+-- Unlike `fits`, this never changes for a job.
+kind = any(p_request.kinds) and (key is null) >= p_keyless

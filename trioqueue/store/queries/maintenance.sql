@@ -20,3 +20,6 @@ select {schema}.mend_ids(false)
 
 -- name: mend_ids_thoroughly
 select {schema}.mend_ids(true)
+
+-- name: prune_key_changes
+select {schema}.prune_key_changes(%s)

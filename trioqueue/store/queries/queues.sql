@@ -1,6 +1,10 @@
 -- name: declare_queues
 select {schema}.declare_queues(%s::jsonb)
 
+-- name: worked_by_first_release
+select queue, name from {schema}.live_worker, unnest(%s::text[]) as queue
+where schema_version = 1 and handles ? queue
+
 -- name: set_paused
 select {schema}.set_paused(%s, %s)
 
@@ -26,6 +30,19 @@ select queue, state::text, jobs from {schema}.sample_states()
 select name as queue, kind, jobs, unfit
 from {schema}.queue_names() as name, {schema}.due_by_kind(name, %s)
 where not handled and oldest < statement_timestamp() - {schema}.seconds(%s)
+
+-- name: census
+select * from {schema}.census(%s, %s, %s)
+
+-- name: takes_census
+select %(worker)s = min(id) and exists (
+    select from {schema}.queue_names() as name
+    where (select sum(jobs) from {schema}.due_by_kind(name, %(most)s)) >= %(most)s
+)
+from {schema}.live_worker where schema_version > 1
+
+-- name: store_census
+select {schema}.store_census(%s::jsonb)
 
 -- name: activity
 -- The current period is left out: it is still being counted.

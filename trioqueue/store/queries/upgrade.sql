@@ -44,6 +44,15 @@ end $step$
 -- name: has_column
 exists (select from pg_attribute where attrelid = v_relation and attname = '<column>')
 
+-- name: has_index
+to_regclass('{schema}.<index>') is not null
+
+-- name: note_waiting_keys
+do $step$
+begin
+    perform {schema}.note_all_keys(name, '') from {schema}.queue where {schema}.heeds_keys(queue);
+end $step$
+
 -- name: with_short_lock
 -- Whoever comes later queues behind a wait for an exclusive lock, so that wait is kept short, and
 -- repeated. The weaker lock before it holds up no job, and outwaits autovacuum, which gives way.

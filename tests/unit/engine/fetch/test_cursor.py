@@ -5,7 +5,7 @@ import math
 import pytest
 
 from trioqueue.engine.fetch.cursor import HEAD, Cursor
-from trioqueue.store.claims import Position, QueueReport
+from trioqueue.store.claims import Position, QueueReport, Surveyed
 
 LAST = Position(0, 100.0, 7)
 
@@ -13,7 +13,7 @@ LAST = Position(0, 100.0, 7)
 def claim(cursor, now, last=None, took=0.001, **report):
     """Gives where the claim started."""
     cursor.begin(now)
-    start = cursor.position
+    start = HEAD if cursor.is_rescan else cursor.position
     cursor.end(QueueReport(now=0.0, **report), last, now, took)
     return start
 
@@ -70,3 +70,30 @@ def test_jobs_that_a_limit_holds_back_are_asked_for_again():
     cursor = Cursor()
     claim(cursor, 1.0, held_back=True)
     assert cursor.look_at == 1.25
+
+
+def test_it_keeps_its_place_until_a_survey_is_done():
+    cursor = Cursor()
+    claim(cursor, 0.0, LAST, surveyed=Surveyed(None, None, is_done=True))
+    claim(cursor, 1.0, LAST, is_crowded=True)
+    assert cursor.survey == {}
+    claim(cursor, 2.0, surveyed=Surveyed({"so": "far"}, [1], is_done=False))
+    assert (cursor.position, cursor.look_at) == (LAST, 2.0)
+    cursor.begin(2.001)
+    assert cursor.as_request()["survey"] == {"so": "far"}
+
+
+def test_a_search_past_jobs_that_do_not_fit_is_not_sent_back_to_the_head():
+    cursor = Cursor()
+    for step in range(10):
+        start = claim(cursor, step / 2, more=True, is_searching=True, position=LAST)
+        assert start == (LAST if step else HEAD)
+
+
+def test_what_it_was_told_is_forgotten_now_and_then():
+    cursor = Cursor()
+    claim(cursor, 0.0, bookmark={"a": 1}, surveyed=Surveyed({"b": 2}, [1], is_done=True))
+    claim(cursor, 59.0)
+    assert (cursor.bookmark, cursor.survey) == ({"a": 1}, {"b": 2})
+    cursor.begin(61.0)
+    assert (cursor.bookmark, cursor.survey) == (None, {})
