@@ -128,12 +128,14 @@ async def last_tenth(system, url, parent, limit, jobs):
 
 async def hold_up(system, url, parent, keys):
     """Each key's first job is not yet due, as after a failure, and a second waits behind it."""
-    started = trio.Event()
-    async with _app(url, "ordered", lambda n: started.set()).running(signals=False) as app:
+    async with _app(url, "ordered", lambda n: None).running(signals=False) as app:
         for numbers in roles.batches(keys):
             jobs = [Keyed(n, n) for n in numbers]
             await app.insert_many(jobs, delay=86_400)
             await app.insert_many(jobs)
+        # The oldest of these starts only when the worker has been through all the keys.
+        last = await app.insert_many(Keyed(0, -n) for n in range(1, 10_000))
+        await app.jobs.wait(last[0].id)
 
 
 async def crowd(system, url, parent, jobs):

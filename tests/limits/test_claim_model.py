@@ -33,9 +33,5 @@ def test_claims_follow_the_model(shrink, make_app, database_url, schema, slow):
     shrink(SIZES | {"slow": f"interval '{slow}'"})
     app = make_app()
     trio.run(app.migrate)
-    settings = hypothesis.settings(
-        max_examples=int(__import__("os").environ.get("EX", 25)),
-        stateful_step_count=30,
-        phases=[hypothesis.Phase.generate],
-    )
+    settings = hypothesis.settings(max_examples=40, stateful_step_count=30)
     run_state_machine_as_test(lambda: Claims(app, database_url, schema), settings=settings)

@@ -113,7 +113,8 @@ async def test_a_quick_job_starts_only_once_the_one_before_is_stored(
     @app.handler(Quick)
     async def work(job):
         ran.append(job.args.n)
-        assert (ids := running())[0] == job.id
+        ids = running()
+        assert ids[0] == job.id
         if len(ids) > 3 and not odd:
             odd.append(job.args.n)
             if ending in errors:
