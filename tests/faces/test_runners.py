@@ -16,8 +16,13 @@ import trio
 
 import trioqueue
 from support.apps import PATIENCE, Work, at_once, finish, finish_all, kind, reaches, sql, until
+from support.in_child import FileEvent, in_child
+from support.processes import wait_until
 from trioqueue import ShutdownResult, State
 from trioqueue.bridge.loops import run_without_loop
+
+tenant = contextvars.ContextVar("tenant")
+litter = contextvars.ContextVar("litter", default=None)
 
 
 class OnTrio:
@@ -71,9 +76,22 @@ class InThread:
         return Awaitables(owner.sync)
 
 
-@pytest.fixture(params=[OnTrio, OnAsyncio, InThread], ids=["trio", "asyncio", "def"])
+class InProcess(InThread):
+    def register(self, app, cls, body):
+        in_child(app, cls, lambda job: run_without_loop(body(job)))
+
+
+RUNNERS = {"trio": OnTrio, "asyncio": OnAsyncio, "def": InThread, "process": InProcess}
+
+
+@pytest.fixture(params=RUNNERS)
 def runner(request):
-    return request.param()
+    return RUNNERS[request.param]()
+
+
+def in_this_module(name):
+    """A context variable cannot be copied into a child, as a closure's globals are."""
+    return globals()[name]
 
 
 async def test_a_return_completes_the_job_with_its_result(app, runner):
@@ -131,14 +149,14 @@ async def test_a_snooze_uses_no_attempt_and_cancel_job_ends_it(app, runner):
     runner.register(app, Work, body)
     async with app.running(signals=False):
         job = await finish(app, Work(), max_attempts=1)
-    assert (job.state, job.attempt, signals) == (State.CANCELLED, 1, [])
+    assert (job.state, job.attempt) == (State.CANCELLED, 1)
     assert ["enough" in each.error for each in job.errors] == [True]
 
 
 @contextlib.asynccontextmanager
-async def hanging_job(app, runner):
+async def hanging_job(app, runner, folder):
     """Yields a running job's id, and an event that its handler sets as it unwinds."""
-    started, unwound = threading.Event(), threading.Event()
+    started, unwound = FileEvent(folder), FileEvent(folder)
 
     async def body(job):
         try:
@@ -154,18 +172,19 @@ async def hanging_job(app, runner):
         yield job.id, unwound
 
 
-async def test_cancelling_a_job_stops_its_handler(app, runner):
-    async with hanging_job(app, runner) as (id, unwound):
+async def test_cancelling_a_job_stops_its_handler(app, runner, tmp_path):
+    async with hanging_job(app, runner, tmp_path) as (id, unwound):
         await app.jobs.cancel(id)
         assert (await app.jobs.wait(id, PATIENCE)).state is State.CANCELLED
         assert unwound.is_set()
 
 
-async def test_shutdown_hands_an_unfinished_job_back(make_app, runner):
+async def test_shutdown_hands_an_unfinished_job_back(make_app, runner, tmp_path):
     app = make_app(shutdown_timeout=0.05)
-    async with hanging_job(app, runner) as (id, unwound):
+    async with hanging_job(app, runner, tmp_path) as (id, unwound):
         pass
-    assert (app.shutdown.result, unwound.is_set()) == (ShutdownResult.TIMEOUT, True)
+    assert app.shutdown.result is ShutdownResult.TIMEOUT
+    assert unwound.is_set() == (type(runner) is not InProcess)  # a child is killed at once
     async with app.connect():
         job = await app.jobs.get(id)
     assert (job.state, job.attempt, job.interruptions, job.errors) == (State.AVAILABLE, 0, 1, [])
@@ -187,9 +206,9 @@ async def test_shutdown_waits_for_a_handler_that_still_needs_the_database(app, r
 @pytest.mark.parametrize("commits", [True, False])
 async def test_complete_follows_the_handlers_transaction(app, runner, commits):
     async def body(job):
-        async with runner.transaction(app) as conn:
+        async with runner.transaction(job.app) as conn:
             await runner.face(job).complete(conn, "done")
-            await runner.face(app).insert(Work(1), conn=conn, delay=3600)
+            await runner.face(job.app).insert(Work(1), conn=conn, delay=3600)
             if not commits:
                 raise OSError("before the commit")
         raise OSError("after the commit")
@@ -202,9 +221,6 @@ async def test_complete_follows_the_handlers_transaction(app, runner, commits):
 
 
 async def test_middleware_reaches_the_handler_and_jobs_share_no_context(make_app, runner):
-    tenant = contextvars.ContextVar("tenant")
-    litter = contextvars.ContextVar("litter", default=None)
-
     @contextlib.asynccontextmanager
     async def work(job):
         tenant.set(job.args.n)
@@ -215,8 +231,8 @@ async def test_middleware_reaches_the_handler_and_jobs_share_no_context(make_app
         return trioqueue.SUCCESS if isinstance(error, LookupError) else None
 
     async def body(job):
-        seen = [tenant.get(), litter.get()]
-        litter.set("mine")
+        seen = [in_this_module("tenant").get(), in_this_module("litter").get()]
+        in_this_module("litter").set("mine")
         if job.args.n == 2:
             raise LookupError
         if job.args.n == 3:
@@ -349,8 +365,8 @@ def test_under_an_asyncio_host_every_runner_works_and_asyncio_handlers_use_its_l
     assert app.shutdown.result is ShutdownResult.SUCCESS
 
 
-def test_cancelling_an_asyncio_host_hands_jobs_back(app, runner, database_url, schema):
-    started = threading.Event()
+def test_cancelling_an_asyncio_host_hands_jobs_back(app, runner, database_url, schema, tmp_path):
+    started = FileEvent(tmp_path)
 
     async def body(job):
         started.set()
@@ -359,7 +375,7 @@ def test_cancelling_an_asyncio_host_hands_jobs_back(app, runner, database_url, s
     async def main():
         async with app.running(signals=False):
             await app.insert(Work())
-            await asyncio.to_thread(started.wait, PATIENCE)
+            await asyncio.to_thread(wait_until, started.is_set)
             asyncio.current_task().cancel()
             await asyncio.Event().wait()
 

@@ -26,7 +26,8 @@ def in_a_thread(job):
 
 
 @pytest.mark.parametrize(
-    ("handler", "runner"), [(on_trio, None), (on_asyncio, "asyncio"), (in_a_thread, None)]
+    ("handler", "runner"),
+    [(on_trio, None), (on_asyncio, "asyncio"), (in_a_thread, None), (in_a_thread, "process")],
 )
 async def test_it_is_the_running_job_anywhere_under_a_handler(app, handler, runner):
     app.handler(Work, runner=runner)(handler)

@@ -39,7 +39,14 @@ async def async_act(job):
 
 
 @pytest.mark.parametrize(
-    ("handler", "runner"), [(act, None), (async_act, "trio"), (async_act, "asyncio")]
+    ("handler", "runner"),
+    [
+        (act, None),
+        (async_act, "trio"),
+        (async_act, "asyncio"),
+        (act, "process"),
+        (async_act, "process"),
+    ],
 )
 def test_each_outcome_on_each_runner(perform, handler, runner):
     app = trioqueue.App(max_attempts=3, retry=lambda job: job.attempt * 10)

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import threading
 from contextlib import asynccontextmanager, contextmanager, suppress
 
@@ -7,6 +8,7 @@ import trio
 
 import trioqueue
 from support.apps import Work, finish, kind
+from support.in_child import in_child
 from trioqueue import PluginError, testing
 
 
@@ -69,6 +71,27 @@ async def test_it_cannot_complete_a_job_by_swallowing_its_cancellation(handler, 
     app.handler(Args, runner=runner)(handler)
     outcome = await testing.perform(app, Args(60))
     assert (outcome.state, type(outcome.error)) == ("retryable", trio.TooSlowError)
+
+
+@contextmanager
+def setting_the_zone(job):
+    os.environ["ZONE"] = f"of job {job.id}"
+    with suppress(BaseException):
+        yield
+
+
+async def test_in_a_child_process_it_runs_there_by_the_same_rules(make_app):
+    def work(job):
+        if job.args.n == 1:
+            raise KeyError
+        return os.environ["ZONE"] if job.args.n == 0 else in_a_thread(job)
+
+    app = make_app(plugins=[trioqueue.plugin(around_handler=setting_the_zone)])
+    in_child(app, Args := kind(timeout=0.5, max_attempts=1), work)
+    async with app.running():
+        read, suppressed, slow = [await finish(app, Args(n)) for n in range(3)]
+    assert (read.result, "ZONE" in os.environ) == (f"of job {read.id}", False)
+    assert (suppressed.state, slow.state) == ("completed", "discarded")
 
 
 @contextmanager

@@ -22,7 +22,7 @@ def records(caplog):
     return [record for record in caplog.records if record.name == "shop"]
 
 
-@pytest.mark.parametrize("style", ["trio", "asyncio", "def"])
+@pytest.mark.parametrize("style", ["trio", "asyncio", "def", "process"])
 async def test_records_name_their_job_inside_a_handler_and_none_outside(make_app, caplog, style):
     def blocking(job):
         log.warning("inside")
@@ -35,7 +35,7 @@ async def test_records_name_their_job_inside_a_handler_and_none_outside(make_app
     if style == "def":
         handle(app, Mail, blocking)
     else:
-        handle(app, Mail, handler, runner=style)
+        handle(app, Mail, blocking if style == "process" else handler, runner=style)
     log.warning("before")
     async with app.running(signals=False):
         job = await finish(app, Mail())

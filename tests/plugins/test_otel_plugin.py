@@ -83,6 +83,22 @@ async def test_one_trace_runs_from_the_producer_into_the_handler(make_app, telem
     }
 
 
+async def test_the_trace_goes_on_in_a_child_process(make_app, telemetry):
+    def work(job):
+        span = trace.get_current_span().get_span_context()
+        return [str(span.span_id), baggage.get_baggage("tenant")]
+
+    # Only as work middleware: an app that a child cannot import has its other methods copied.
+    worker = make_app(plugins=[trioqueue.plugin(work=telemetry.plugin().work)])
+    handle(worker, Work, work, runner="process")
+    async with make_app(plugins=[telemetry.plugin()]).connect() as app, worker.running(False):
+        token = context.attach(baggage.set_baggage("tenant", "acme"))
+        job = await finish(app, Work())
+        context.detach(token)
+    [process] = telemetry.spans("process default")
+    assert job.result == [str(process.context.span_id), "acme"]
+
+
 async def test_a_mixed_blocking_batch_is_one_span_that_new_traces_link_to(make_app, telemetry):
     app, Mail = make_app(plugins=[telemetry.plugin(continue_trace=False)]), kind("m", queue="mail")
     handle(app, Work)

@@ -76,7 +76,11 @@ async def test_the_order_is_plugins_then_hooks_and_middleware_then_the_kinds_own
     )
 
 
-@pytest.mark.parametrize("style", ["trio", "asyncio", "def"])
+def read_variable(job):
+    return variable.get()
+
+
+@pytest.mark.parametrize("style", ["trio", "asyncio", "def", "process"])
 async def test_a_variable_reaches_the_handler_from_middleware_but_not_from_hooks(make_app, style):
     seen = []
 
@@ -101,7 +105,7 @@ async def test_a_variable_reaches_the_handler_from_middleware_but_not_from_hooks
     job = await work_one(
         make_app,
         [setting, *hooks],
-        (lambda job: variable.get()) if style == "def" else handler,
+        read_variable if style in ("def", "process") else handler,
         runner=None if style == "def" else style,
     )
     assert job.result == "middleware"
@@ -125,12 +129,15 @@ async def test_a_middlewares_variable_does_not_reach_the_next_job(make_app):
     assert seen == ["unset"] * 3
 
 
-async def test_replaced_args_reach_the_handler_and_are_not_stored(make_app):
+@pytest.mark.parametrize("runner", [None, "process"])
+async def test_replaced_args_reach_the_handler_and_are_not_stored(make_app, runner):
     def replace(job):
         assert job.args.n == 0
         job.encoded_args = b'{"n": 7}'
 
-    job = await work_one(make_app, [plugin(work_begin=replace)], lambda job: job.args.n)
+    job = await work_one(
+        make_app, [plugin(work_begin=replace)], lambda job: job.args.n, runner=runner
+    )
     assert (job.result, job.args) == (7, {"n": 0})
 
 
@@ -239,7 +246,7 @@ async def test_a_mistake_that_shows_only_at_work_names_its_plugin(make_app, mist
 
 
 @pytest.mark.parametrize("inner", [[], [with_a_task]], ids=["plain", "with a task"])
-@pytest.mark.parametrize("style", ["trio", "nursery", "def"])
+@pytest.mark.parametrize("style", ["trio", "nursery", "def", "process"])
 async def test_plugins_see_a_timeout_as_too_slow_and_can_still_await(make_app, style, inner):
     seen = []
 
@@ -265,9 +272,10 @@ async def test_plugins_see_a_timeout_as_too_slow_and_can_still_await(make_app, s
         while not threading.Event().wait(0.005):
             job.check_cancelled()
 
-    handler = {"trio": hang, "nursery": in_nursery, "def": blocking}[style]
+    handler = {"trio": hang, "nursery": in_nursery}.get(style, blocking)
     plugins = [watching, *inner, plugin(work_end=work_end)]
-    job = await work_one(make_app, plugins, handler, timeout=0.05)
+    runner = "process" if style == "process" else None
+    job = await work_one(make_app, plugins, handler, runner=runner, timeout=0.05)
     assert seen == [trio.TooSlowError, "middleware"]
     assert "TooSlowError: the job outlived its timeout of 0.05 s" in job.errors[0].error
 

@@ -8,6 +8,7 @@ import threading
 
 import psycopg
 import pytest
+import trio
 
 import trioqueue
 from support import child_service as service
@@ -164,3 +165,35 @@ async def test_a_variable_that_cannot_cross_is_logged_once(make_app, caplog):
     async with app.running(signals=False):
         assert [(await finish(app, Work())).result for _ in range(2)] == [{"seen": True}] * 2
     assert caplog.text.count("test_crossing:connection cannot be pickled") == 1
+
+
+async def test_waiting_for_a_connection_counts_towards_no_timeout(make_app, caplog, tmp_path):
+    app, release = make_app(pool_size=1, pool_timeout=1), FileEvent(tmp_path)
+
+    def work(job):
+        async def hold():
+            async with job.app.connection():
+                held.set()
+                while not release.is_set():
+                    await trio.sleep(0.01)
+
+        held = threading.Event()
+        threading.Thread(target=trio.run, args=[hold]).start()
+        held.wait()
+        return job.app.sync.jobs.count()
+
+    in_child(app, Quick := kind(timeout=0.8, max_attempts=1), work)
+    async with app.running(signals=False):
+        inserted = await app.insert(Quick())
+        await until(lambda: "for a pooled connection" in caplog.text)
+        release.set()
+        assert (await app.jobs.wait(inserted.id, PATIENCE)).result == 1
+
+
+async def test_a_pool_that_waits_for_its_own_jobs_is_reported(make_app, caplog, monkeypatch):
+    monkeypatch.setattr("trioqueue.engine.execute.deadlocks.LOOK_EVERY", 0.05)
+    app = make_app(process_pool=trioqueue.ProcessPool(1), shutdown_timeout=0)
+    in_child(app, Work, lambda job: job.app.sync.jobs.wait(job.app.sync.insert(Work()).id))
+    async with app.running(signals=False):
+        await app.insert(Work())
+        await until(lambda: "they take every process that could run it" in caplog.text)

@@ -90,6 +90,13 @@ OBEDIENT_HANDLERS = {
                 job.check_cancelled()
                 time.sleep(0.01)
     """,
+    # It need not obey.
+    "process": """
+        @app.handler(Last, runner="process")
+        def waits_here(job):
+            say("started")
+            time.sleep(600)
+    """,
 }
 STUCK_HANDLERS = {
     "def": """
@@ -122,7 +129,8 @@ BESIDE_ANOTHER = """
             say("started")
             await trio.sleep_forever()
         {}
-        cooperate(app, Last(), Work())
+        if __name__ == "__main__":
+            cooperate(app, Last(), Work())
 """
 
 

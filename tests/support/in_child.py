@@ -1,8 +1,6 @@
 """Lets a test's own closures run in a child process, and tell the test how far they have got."""
 
 import os
-import tempfile
-import time
 import uuid
 
 import cloudpickle
@@ -31,22 +29,11 @@ class FileEvent:
     def __init__(self, folder):
         self._path = os.path.join(folder, uuid.uuid4().hex)
 
-    def set(self, text=""):
-        with tempfile.NamedTemporaryFile("w", dir=os.path.dirname(self._path), delete=False) as f:
-            f.write(str(text))
-        os.replace(f.name, self._path)
+    def set(self):
+        open(self._path, "w").close()
 
     def is_set(self):
         return os.path.exists(self._path)
-
-    def wait(self):
-        while not self.is_set():
-            time.sleep(0.005)
-
-    @property
-    def text(self):
-        with open(self._path) as file:
-            return file.read()
 
 
 def is_alive(pid):

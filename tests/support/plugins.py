@@ -3,13 +3,17 @@
 from contextlib import asynccontextmanager
 
 import trioqueue
+from support.in_child import in_child
 
 
-def handle(app, kind, handler=None, **options):
+def handle(app, kind, handler=None, *, runner=None):
     async def nothing(job):
         pass
 
-    app.handler(kind, **options)(handler or nothing)
+    if runner == "process":
+        in_child(app, kind, handler)
+    else:
+        app.handler(kind, runner=runner)(handler or nothing)
 
 
 class Tracing(trioqueue.Plugin):
