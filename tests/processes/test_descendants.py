@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import trioqueue
-from support.apps import PATIENCE, sql, until
+from support.apps import PATIENCE, finish, sql, until
 from support.child_work import Do
 from support.in_child import is_alive
 from support.processes import script, wait_until
@@ -24,8 +24,11 @@ SERVICE = """
     @app.task
     async def fork_like_multiprocessing():
         if (fork := os.fork()) == 0:
-            os.closerange(0, 3)
-            time.sleep(600)
+            try:
+                os.closerange(0, 3)
+                time.sleep(600)
+            finally:
+                os._exit(0)  # or Ctrl+C would return it to the loop, to take the worker's events
         say("fork", fork)
 
     if __name__ == "__main__":
@@ -61,6 +64,14 @@ async def test_they_have_gone_before_the_attempt_ends(
             await app.jobs.cancel(inserted.id)
         assert (await app.jobs.wait(inserted.id, PATIENCE)).state == state
     assert at_the_end == [[]]
+
+
+async def test_an_orphan_of_a_failed_attempt_does_not_run_beside_the_next(pool_app, tmp_path):
+    async with pool_app().running(signals=False) as app:
+        await finish(app, Do("leave_an_orphan", [str(tmp_path / "orphan")]))
+        assert not is_alive((tmp_path / "orphan").read_text())
+        pids = [(await finish(app, Do(what))).result for what in ("pid", "fail", "pid")]
+    assert pids[0] == pids[2]  # a failure that leaves nothing keeps its child
 
 
 @pytest.fixture

@@ -57,6 +57,7 @@ async def test_a_child_that_leaks_is_replaced_before_it_costs_a_job(pool_app):
     ("what", "error", "place"),
     [
         ("segfault", "was killed by signal 11 (SIGSEGV) while running it", "ctypes.string_at(0)"),
+        ("segfault_far_down", "(SIGSEGV) while running it", "ctypes.string_at(0)"),
         ("exit_at_once", "exited with 3 while running it", ""),
         ("kill_keeper", "was killed by signal 9 (SIGKILL)", ""),
         ("eat_memory", "MB, which is over the max_memory of 200 MB", "in eat_memory"),

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import attrs
 
@@ -50,6 +51,14 @@ def wait_for(job, path):
 
 def segfault(job):
     ctypes.string_at(0)
+
+
+def segfault_far_down(job, depth=100):
+    """With a stack whose text is more than a pipe holds."""
+    if not depth:
+        segfault(job)
+    code = segfault_far_down.__code__.replace(co_name="f" * 500, co_filename="x" * 500)
+    types.FunctionType(code, globals())(job, depth - 1)
 
 
 def busy_regex(job):
@@ -101,6 +110,11 @@ def with_family(job, path, ending):
         file.write(" ".join(map(str, start_family())))
     os.replace(f"{path}.new", path)
     return globals()[ending](job)
+
+
+def leave_an_orphan(job, path):
+    subprocess.run(f"setsid sleep 600 >&- 2>&- & echo $! > {path}", shell=True, check=True)
+    fail(job)
 
 
 def obey(job):

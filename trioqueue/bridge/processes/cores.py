@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +9,7 @@ from pathlib import Path
 
 def usable_cores() -> int:
     """Those that it may be scheduled on, or fewer if a container's CPU quota allows less."""
-    if sys.platform != "linux":
-        return os.cpu_count() or 1
-    return min(len(os.sched_getaffinity(0)), *quotas(Path("/")), sys.maxsize)
+    return min([os.process_cpu_count() or 1, *quotas(Path("/"))])
 
 
 def quotas(root: Path) -> Iterator[int]:

@@ -4,7 +4,8 @@ A child cannot be trusted to end itself, as it may be stuck in C, nor the worker
 may be killed. The keeper runs none of the user's code. When the child has died, or the worker has
 died or shut its end of the lifeline, it kills all that is left under it, and exits.
 
-The lifeline carries back the child's last stack, if it can give one, and then how it ended.
+The lifeline carries back how the child ended. If the child can, it first writes its last stack to
+a pipe, which the worker reads afterwards.
 """
 
 import faulthandler
@@ -18,8 +19,6 @@ from contextlib import suppress
 
 from trioqueue.bridge.processes.descendants import adopt_orphans, die_with_parent, kill_descendants
 
-EXIT_REPORT = "exit code: "
-
 # It ends a process by default, and hardly any program uses it.
 _SHOW_STACK = signal.SIGVTALRM
 _SHOW_STACK_SECONDS = 0.2
@@ -31,15 +30,16 @@ _IGNORED = signal.SIGINT, signal.SIGTERM
 
 def main() -> None:
     """Takes the function that the child runs, the worker's pid, and the descriptors."""
-    entry, (worker, lifeline, *descriptors) = sys.argv[1], map(int, sys.argv[2:])
+    entry, (worker, stack, lifeline, *descriptors) = sys.argv[1], map(int, sys.argv[2:])
     for number in _IGNORED:
         signal.signal(number, _do_nothing)  # SIG_IGN would be passed on to subprocesses
     adopt_orphans()
     if (child := os.fork()) == 0:
-        _become_child(lifeline, descriptors)
+        os.close(lifeline)
+        _become_child(stack, descriptors)
         pkgutil.resolve_name(entry)(*descriptors)
         return
-    for descriptor in descriptors:
+    for descriptor in stack, *descriptors:
         os.close(descriptor)
     _Keeper(worker, child, lifeline).keep()
     os._exit(0)
@@ -49,13 +49,13 @@ def _do_nothing(*_: object) -> None:
     pass
 
 
-def _become_child(lifeline: int, descriptors: list[int]) -> None:
+def _become_child(stack: int, descriptors: list[int]) -> None:
     os.setpgid(0, 0)
     die_with_parent()
-    for descriptor in lifeline, *descriptors:
+    for descriptor in stack, *descriptors:
         os.set_inheritable(descriptor, False)
-    faulthandler.enable(lifeline, all_threads=False)
-    faulthandler.register(_SHOW_STACK, lifeline, all_threads=False, chain=True)
+    faulthandler.enable(stack, all_threads=False, c_stack=False)
+    faulthandler.register(_SHOW_STACK, stack, all_threads=False, chain=True)
     child = os.getpid()
 
     def after_fork() -> None:
@@ -97,8 +97,7 @@ class _Keeper:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._child, signal.SIGKILL)
         with suppress(OSError):  # the worker has gone
-            report = f"\n{EXIT_REPORT}{os.waitstatus_to_exitcode(self._status)}\n"
-            os.write(self._lifeline, report.encode())
+            os.write(self._lifeline, b"%d" % os.waitstatus_to_exitcode(self._status))
         kill_descendants()
 
     def _is_alive(self) -> bool:

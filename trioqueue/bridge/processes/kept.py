@@ -15,7 +15,6 @@ import trio
 from trioqueue.bridge.processes.channel import ParentEnd
 from trioqueue.bridge.processes.errors import Place
 from trioqueue.bridge.processes.forks import close_in_forks
-from trioqueue.bridge.processes.keeper import EXIT_REPORT
 
 logger = logging.getLogger("trioqueue")
 
@@ -56,17 +55,17 @@ class KeptProcess:
         with suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
-    def _read_report(self) -> None:
-        report = ""
-        with suppress(OSError):
-            while chunk := self._lifeline.recv(65536, socket.MSG_DONTWAIT):
-                report += chunk.decode(errors="replace")
-        stack = [Place(file, int(line), name) for file, line, name in _FRAME.findall(report)]
+    def _read_report(self, dump: bytes) -> None:
+        frames = _FRAME.findall(dump.decode(errors="replace"))
+        stack = [Place(file, int(line), name) for file, line, name in frames]
         if stack and stack[-1].file == "<string>":  # the bootstrap
             stack.pop()
         self.last_stack = stack[::-1]
-        if EXIT_REPORT in report:
-            self.exit_code = int(report.rpartition(EXIT_REPORT)[2].split()[0])
+        report = b""
+        with suppress(OSError):
+            report = self._lifeline.recv(64, socket.MSG_DONTWAIT)
+        if report:
+            self.exit_code = int(report)
         elif self.pid is not None:  # the keeper was killed itself
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
@@ -80,10 +79,17 @@ async def open_kept_process(entry: str) -> AsyncIterator[KeptProcess]:
     """
     with ExitStack() as ours:
         with ExitStack() as theirs:
-            ends, descriptors = [], []
+            # Nobody reads it until the child has gone, so a long stack must be cut short, not wait.
+            reading, writing = os.pipe()
+            dump = ours.enter_context(open(reading, "rb", buffering=0))  # noqa: ASYNC230
+            theirs.callback(os.close, writing)
+            os.set_blocking(reading, False)
+            os.set_blocking(writing, False)
+            ends, descriptors = [], [writing]
             for _ in range(3):
                 near, far = socket.socketpair()
                 close_in_forks(near)
+                close_in_forks(far)  # or a fork made during the start would hide the child's end
                 ends.append(ours.enter_context(near))
                 descriptors.append(theirs.enter_context(far).fileno())
             keeper = await trio.lowlevel.open_process(
@@ -107,14 +113,16 @@ async def open_kept_process(entry: str) -> AsyncIterator[KeptProcess]:
                     "or run as another user",
                     keeper.pid,
                 )
-            process._read_report()
+            process._read_report(dump.read() or b"")
 
 
 def _python() -> list[str]:
-    warnings = [f"-W{option}" for option in sys.warnoptions]
+    """This interpreter, with those of its options that change what a handler does."""
+    options = {"utf8": sys.flags.utf8_mode} | sys._xoptions
     return [
         sys.executable,
         *["-O"] * sys.flags.optimize,
-        f"-Xutf8={sys.flags.utf8_mode}",
-        *warnings,
+        *["-B"] * sys.dont_write_bytecode,
+        *[f"-X{name}" if value is True else f"-X{name}={value}" for name, value in options.items()],
+        *[f"-W{option}" for option in sys.warnoptions],
     ]

@@ -20,7 +20,7 @@ from trioqueue.model.carriers import carriers
 from trioqueue.model.job import Job
 from trioqueue.model.outcomes import EncodedResult
 from trioqueue.model.service import job_clock
-from trioqueue.model.tracebacks import log_error
+from trioqueue.model.tracebacks import log_error, start_at_users_code
 from trioqueue.plugins.work import holds_cancellation
 
 logger = logging.getLogger("trioqueue")
@@ -142,6 +142,7 @@ class ProcessRunner:
         where = child.failure("the job's process was killed here")
         if slot.cancel_reason is CancelReason.INTERRUPTED and call.was_sent and slot.attempt:
             message = "job %d (%s) was interrupted, so its process was killed"
+            start_at_users_code(where)
             log_error(where, message, slot.attempt.id, slot.attempt.kind, level=logging.WARNING)
         return where
 

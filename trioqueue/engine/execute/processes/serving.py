@@ -6,12 +6,12 @@ import functools
 import inspect
 import itertools
 import os
-import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
+import psutil
 import trio
 
 from trioqueue.bridge.loops import Flag
@@ -158,10 +158,5 @@ def _cancelled() -> trio.Cancelled:
 
 
 def _has_subprocesses() -> bool:
-    if sys.platform != "linux":
-        return False
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
+    """Its own, or orphans, which its keeper has adopted."""
+    return len(psutil.Process(os.getppid()).children(recursive=True)) > 1
