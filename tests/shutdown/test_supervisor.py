@@ -38,6 +38,21 @@ def test_a_worker_that_is_frozen_for_its_lease_is_killed_and_replaced(
     assert "in runs_away" in process.log
 
 
+def test_a_worker_that_freezes_before_it_has_said_that_it_started_is_killed_too(database, run):
+    source = """
+    class Freezes(logging.Handler):
+        def emit(self, record):
+            say("started in", os.getpid())
+            re.match(r"(a+)+$", "a" * 64 + "!")
+
+    # The first line of the log comes when the worker is already claiming.
+    logging.basicConfig(level="INFO", handlers=[Freezes()])
+    """
+    process = run("    import logging" + REGEX + source, lease=1, **database)
+    process.expect_log("has been frozen for its whole lease")
+    process.expect("started", 2)
+
+
 def test_a_frozen_worker_does_not_outlive_the_supervisor(database, run, app, tmp_path):
     app.sync.insert(Work())
     process = run(REGEX, "--processes=1", lease=600, **database)

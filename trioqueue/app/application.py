@@ -87,6 +87,8 @@ class App(Router):
         # The server and the worker of the latest run.
         self._server: HttpServer | None = None
         self._worker: Worker | None = None
+        # Hears of a run's worker before that can claim a job.
+        self._on_worker: Callable[[], None] = lambda: None
         self._client = self._new_client(
             load_settings({"database": database, **settings}, os.environ)
         )

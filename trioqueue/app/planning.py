@@ -53,6 +53,7 @@ def make_plan(app: App) -> Plan:
         if uses_database:
             app._worker = client.make_worker(config, app._asyncio_loop)
             made.append(app._worker)
+            app._on_worker()
         return made
 
     return Plan(

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 import click
 import trio
@@ -62,12 +63,8 @@ class _Reporter:
             },
         )
         stop = app.shutdown.signal()
+        app._on_worker = partial(self._start_heartbeat, app)
         async with app.running():
-            if app._worker is not None:
-                self._conninfo = app.conninfo
-                threading.Thread(
-                    target=self._beat, args=[app], name="trioqueue heartbeat", daemon=True
-                ).start()
             self._send(app, {"has_started": True})
             await stop
             self._send(app, {"is_stopping": True})
@@ -81,6 +78,14 @@ class _Reporter:
             return False
         send(self._channel, {"start_failure": message[:_LONGEST_FAILURE]})
         return True
+
+    def _start_heartbeat(self, app: App) -> None:
+        """Before the first claim, since the very first job may freeze the process."""
+        self._conninfo = app.conninfo
+        self._send(app, {})
+        threading.Thread(
+            target=self._beat, args=[app], name="trioqueue heartbeat", daemon=True
+        ).start()
 
     def _beat(self, app: App) -> None:
         while True:
