@@ -55,6 +55,20 @@ def test_dev_restarts_gracefully_survives_a_broken_edit_and_leaves_nothing(
     assert running_in(tmp_path) == []
 
 
+def test_dev_ends_an_app_that_is_frozen(tmp_path, reaped, database_url, schema):
+    (tmp_path / "service.py").write_text(
+        "import re, trioqueue\n"
+        "app = trioqueue.App(lease=1)\n"
+        "@app.task\n"
+        "async def freeze(): re.match('(a+)+$', 'a' * 64 + '!')\n"
+    )
+    options = [f"--database={database_url}", f"--schema={schema}"]
+    dev = reaped(python("-m", "trioqueue", "dev", "service:app", *options, cwd=tmp_path))
+    dev.expect_log("killed by signal 9.*waiting for a file to change")
+    assert dev.stop() == 1
+    assert running_in(tmp_path) == []
+
+
 def test_the_demo_goes_on_behind_the_dashboard(tmp_path, reaped):
     demo = reaped(python("-m", "trioqueue", "demo", "--ui", cwd=tmp_path, TMPDIR=tmp_path))
     demo.expect("4. What the database holds")

@@ -11,11 +11,13 @@ import click
 import trio
 
 from trioqueue import App, display
+from trioqueue.bridge.processes.descendants import describe_exit
 from trioqueue.cli.connecting import run, schema_option
 from trioqueue.cli.loading import split_target
 from trioqueue.cli.serving import LOOPBACK, DashboardServer, port_option
-from trioqueue.cli.supervision.child import Child, open_child
+from trioqueue.cli.supervision.child import open_child
 from trioqueue.cli.supervision.launch import launch
+from trioqueue.cli.supervision.watchdog import Watchdog
 from trioqueue.model.errors import needs_extra
 from trioqueue.runtime.signals import STOP_SIGNALS
 
@@ -91,7 +93,7 @@ class _Restarter:
         )
         self._target = target
         self._environment = environment
-        self._child: Child | None = None
+        self._watchdog: Watchdog | None = None
         self._interrupted = trio.Event()
         self._stopping = False
 
@@ -110,22 +112,22 @@ class _Restarter:
         arguments = ["--adopt", self._target]
         launched = launch(arguments, env=self._environment, stdin=subprocess.DEVNULL)
         async with open_child(launched) as child:
-            self._child = child
+            watchdog = self._watchdog = Watchdog(child)
             if self._interrupted.is_set():
-                child.send_signal(signal.SIGTERM)
-            code = await child.wait()
-            await child.hand_back_jobs()
+                watchdog.stop(signal.SIGTERM)
+            code = await watchdog.run(announce=False)
+            await child.hand_back_jobs(interrupted=watchdog.is_past_deadline)
             if self._interrupted.is_set():
                 return int(child.has_started and code != 0)
-            reason = child.start_failure or f"the app exited with {code}"
+            reason = child.start_failure or f"the app {describe_exit(code)}"
         _say(f"{display.printable(reason)}; waiting for a file to change")
         await self._interrupted.wait()
         return 1
 
     def _interrupt(self, number: int) -> None:
         self._interrupted.set()
-        if self._child is not None:
-            self._child.send_signal(number)
+        if self._watchdog is not None:
+            self._watchdog.stop(number)
 
     async def _watch_files(self, task_status: trio.TaskStatus[None]) -> None:
         changes = self._watch()
