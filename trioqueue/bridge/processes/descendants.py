@@ -8,10 +8,8 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import psutil
+lazy import psutil
 
 #: A process that was started with this variable set to 1 is left alone, with all under it.
 DETACHED = "TRIOQUEUE_DETACHED"
@@ -40,8 +38,6 @@ def descendants(spared: Collection[int] = ()) -> list[psutil.Process]:
             _peek_at_children()
         except ChildProcessError:
             return []
-    import psutil
-
     found, left_out = [], set(spared)
     for process in psutil.Process().children(recursive=True):  # parents come first
         with suppress(psutil.NoSuchProcess):
@@ -53,8 +49,6 @@ def descendants(spared: Collection[int] = ()) -> list[psutil.Process]:
 
 
 def signal_each(processes: Collection[psutil.Process], number: int) -> None:
-    import psutil
-
     for process in processes:
         # It has just ended, or is another user's, which can only be waited for.
         with suppress(psutil.Error):
@@ -116,8 +110,6 @@ def _peek_at_children() -> int | None:
 
 
 def _is_detached(process: psutil.Process) -> bool:
-    import psutil
-
     try:
         # It ends by itself, once it has removed the shared memory that its users left.
         is_tracker = "multiprocessing.resource_tracker" in " ".join(process.cmdline())
@@ -128,8 +120,6 @@ def _is_detached(process: psutil.Process) -> bool:
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    import psutil
-
     try:
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.NoSuchProcess:

@@ -1,4 +1,7 @@
-"""A guardian and its worker, as the process that started them sees them."""
+"""A guardian and its worker, as the process that started them sees them.
+
+The lazy imports would double the size of a supervisor, which seldom needs them.
+"""
 
 import json
 import signal
@@ -8,9 +11,14 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import trio
+lazy import psycopg
 
 from trioqueue.cli.supervision.channel import HeldLease, Report
 from trioqueue.cli.supervision.launch import Launched
+lazy from trioqueue.model.errors import StartupError
+lazy from trioqueue.model.settings import Settings
+lazy from trioqueue.store import workers
+lazy from trioqueue.store.connection.database import Database
 
 #: The longest that `Child.listen` waits.
 TICK = 0.25
@@ -119,14 +127,6 @@ async def open_child(launched: Launched) -> AsyncIterator[Child]:
 
 
 async def _end_lease(lease: HeldLease, interrupted: bool) -> int:
-    # Imported late: they would double the size of a supervisor, which seldom needs them.
-    import psycopg
-
-    from trioqueue.model.errors import StartupError
-    from trioqueue.model.settings import Settings
-    from trioqueue.store import workers
-    from trioqueue.store.connection.database import Database
-
     database = Database(Settings(database=lease["conninfo"], schema=lease["schema"]))
     with trio.move_on_after(_HAND_BACK_SECONDS), suppress(StartupError, psycopg.Error):
         async with database.opened(None):
