@@ -32,6 +32,7 @@ from benchmarks.workloads import (
     restarts,
     single_insert,
     steady,
+    supervisor,
     upgrade,
 )
 
@@ -118,6 +119,7 @@ WORKLOADS = {
     "killers": Workload(partial(killers.measure, after=0), 1000, RELEASED, runs=1),
     "late-killers": Workload(partial(killers.measure, after=0.5), 1000, RELEASED, runs=1),
     "idle-exit": Workload(idle_exit.measure, 10, unit="exits", runs=1),
+    "supervisor": Workload(supervisor.measure, 10, unit="starts", runs=1),
     "upgrade": Workload(upgrade.measure, 5_000_000, unit="finished jobs", runs=1),
     "http-requests": Workload(http_requests.measure, 10_000, unit="requests"),
 }

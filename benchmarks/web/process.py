@@ -72,6 +72,6 @@ def start(*arguments: str, **environment: str) -> Iterator[Server]:
             process.kill()
 
 
-def run_app(module: str, **environment: str):
+def run_app(module: str, *options: str, **environment: str):
     target = f"benchmarks.web.{module}:app"
-    return start("-m", "trioqueue", "run", target, f"--listen={HOST}:0", **environment)
+    return start("-m", "trioqueue", "run", target, f"--listen={HOST}:0", *options, **environment)

@@ -5,7 +5,7 @@ import time
 
 from benchmarks.web import process
 
-_SETTLE_SECONDS = 0.3
+SETTLE_SECONDS = 0.3
 
 
 def measure(trial, jobs):
@@ -24,5 +24,5 @@ def measure(trial, jobs):
 
 def _exit_ms(module, environment):
     with process.run_app(module, **environment) as server:
-        time.sleep(_SETTLE_SECONDS)
+        time.sleep(SETTLE_SECONDS)
         return 1000 * server.stop()

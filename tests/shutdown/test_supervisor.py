@@ -153,6 +153,12 @@ def test_without_processes_the_command_ends_as_its_worker_does(run, ending, code
     assert run(ENDS_ITSELF.format(ending)).wait() == code
 
 
+def test_a_file_that_the_app_leaves_open_is_flushed_at_the_exit(run, tmp_path):
+    source = ENDS_ITSELF.format("report.write('written'); app.shutdown.begin()")
+    assert run(source + "    report = open('report', 'w')").wait() == 0
+    assert (tmp_path / "report").read_text() == "written"
+
+
 def test_a_worker_that_cannot_exit_after_its_own_shutdown_is_killed(run):
     ending = "import threading; threading.Timer(600, print).start(); app.shutdown.begin()"
     process = run(ENDS_ITSELF.format(ending), shutdown_timeout=0, flush_grace=0)

@@ -1,6 +1,7 @@
 """A worker's side: it serves the app, and keeps the supervisor informed."""
 
 import faulthandler
+import gc
 import socket
 import threading
 import time
@@ -27,6 +28,9 @@ def serve(channel: socket.socket, prepare: Callable[[], App]) -> int:
     faulthandler.register(DUMP_STACKS, file=2)
     signals.leave_children_to_guardian()
     reporter = _Reporter(channel)
+    # Or the exit would take time to free the libraries. Not after the app's import, since
+    # its objects may have finalizers.
+    gc.freeze()
     try:
         return trio.run(reporter.serve, prepare())
     except (TrioqueueError, click.ClickException) as error:
