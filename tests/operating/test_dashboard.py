@@ -3,16 +3,20 @@
 import asyncio
 import html
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import httpx
 import pytest
+import trio
 from scene import LARGE, SHOWN
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import trioqueue
-from support.apps import Work, sql
+from support.apps import Work, kind, sql
+from support.processes import wait_until
 from trioqueue.dashboard import Dashboard
 
 PAGES = ["/", "/jobs", "/queues", "/topics", "/schedules", "/workers", "/confirm?action=retry"]
@@ -159,3 +163,26 @@ def test_a_missing_static_file_is_not_a_server_error(app, visit):
     client = visit()
     assert client.get("/static/missing.css").status_code == 404
     assert client.post("/static/style.css", headers=OWN_PAGE).status_code == 405
+
+
+def test_a_handler_that_goes_on_past_its_timeout_is_shown_with_its_stack(app, visit, cli):
+    Hang, released = kind("hang", timeout=0.05), threading.Event()
+
+    @app.handler(Hang)
+    def hangs_here(job):
+        released.wait(len("<script>" * 8))
+
+    job, client = app.sync.insert(Hang()), visit()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(trio.run, lambda: app.serve(signals=False))
+        try:
+            wait_until(lambda: app.sync.jobs.get(job.id).overrun)
+            listing, page = (client.get(path).text for path in ["/jobs", f"/jobs/{job.id}"])
+            shown = cli("jobs", "show", job.id).out
+        finally:
+            released.set()
+            app.shutdown.begin()
+    for text in listing, page, shown:
+        assert "to stop as it outlived its timeout" in text
+    assert "in hangs_here" in shown
+    assert "&lt;script&gt;" in page

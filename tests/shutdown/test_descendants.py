@@ -128,6 +128,17 @@ def test_the_terminal_suspends_a_handlers_child_but_does_not_interrupt_it(
     assert jobs("state, errors") == [("completed", [])]
 
 
+def test_without_a_supervisor_a_job_whose_child_got_the_ctrl_c_is_interrupted(
+    database, start, app, jobs
+):
+    app.sync.insert(Work(), max_attempts=1)
+    process = start(WAITS_FOR_CHILD + "    app.run_blocking()", shutdown_timeout=60, **database)
+    process.expect("child")
+    process.signal(signal.SIGINT, group=True)
+    assert process.wait() == 0
+    assert jobs("state, errors, interruptions") == [("available", [], 1)]
+
+
 def test_a_def_job_at_the_deadline_is_interrupted_and_free_once_its_children_have_gone(
     database, run, app, jobs, tmp_path
 ):

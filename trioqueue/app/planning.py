@@ -42,16 +42,19 @@ def make_plan(app: App) -> Plan:
     )
     policy = MigrationPolicy.UPGRADE if settings.migrate else MigrationPolicy.CHECK
 
+    def stall() -> str | None:
+        return None if app._worker is None else app._worker.stall
+
     def services(is_ready: Callable[[], bool]) -> Sequence[Service]:
         made: list[Service] = []
         if app.serves_http:
             from trioqueue.runtime.http import HttpServer
 
-            app._server = HttpServer(app._http, settings, is_ready, plugin_routes(app))
+            app._server = HttpServer(app._http, settings, is_ready, plugin_routes(app), stall)
             # It starts first, so that a port in use fails the start before any job is claimed.
             made.append(app._server)
         if uses_database:
-            app._worker = client.make_worker(config, app._asyncio_loop)
+            app._worker = client.make_worker(config, app._asyncio_loop, app.shutdown._host)
             made.append(app._worker)
             app._on_worker()
         return made

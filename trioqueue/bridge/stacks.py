@@ -9,15 +9,17 @@ import trio
 
 from trioqueue.bridge.asyncio_loop import AsyncioCall
 from trioqueue.bridge.threads import ThreadCall
+from trioqueue.model.checks import make_storable
 
 _MOST_FRAMES = 12
 _PLUMBING = {"asyncio", "contextlib", "trio"}
 
 
 def where_is(task: trio.lowlevel.Task) -> str:
-    """As the lines of a traceback."""
+    """As the lines of a traceback, which PostgreSQL can store."""
     frames = [(frame, frame.f_lineno) for frame in _relevant_frames(task)]
-    return "".join(traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()).rstrip()
+    lines = traceback.StackSummary.extract(frames[-_MOST_FRAMES:]).format()
+    return make_storable("".join(lines).rstrip())
 
 
 def _relevant_frames(task: trio.lowlevel.Task) -> list[FrameType]:

@@ -13,6 +13,7 @@ from trioqueue.engine.worker import Worker
 from trioqueue.model.app_type import App
 from trioqueue.model.current import using_app
 from trioqueue.model.job import Job
+from trioqueue.model.service import Host
 from trioqueue.store import claims
 from trioqueue.store.connection.database import Database
 
@@ -32,9 +33,10 @@ class Client:
         self.registry.add(handler)
         self.observers.add(handler.plugins)
 
-    def make_worker(self, config: WorkerConfig, asyncio_loop: AsyncioLoop) -> Worker:
+    def make_worker(self, config: WorkerConfig, asyncio_loop: AsyncioLoop, host: Host) -> Worker:
+        context = self._new_context()
         return Worker(
-            self._new_context(), config, self.inserter, self.observers, self.waiter, asyncio_loop
+            context, config, self.inserter, self.observers, self.waiter, asyncio_loop, host
         )
 
     async def report_ended(self, ids: Iterable[int]) -> None:

@@ -16,7 +16,9 @@ from trioqueue.bridge.trio_thread import run_on_own_thread
 from trioqueue.engine.config import WorkerConfig
 from trioqueue.engine.context import RunContext
 from trioqueue.engine.execute.buffer import QueueBuffer
+from trioqueue.engine.execute.deadlocks import DeadlockMonitor
 from trioqueue.engine.execute.executor import Executor
+from trioqueue.engine.execute.overruns import OverrunMonitor
 from trioqueue.engine.execute.runners import make_runners
 from trioqueue.engine.execute.slot import CancelReason
 from trioqueue.engine.fetch.fetcher import Fetcher
@@ -38,7 +40,8 @@ from trioqueue.engine.record.recorder import Recorder
 from trioqueue.engine.record.waiting import JobWaiter
 from trioqueue.engine.wakeup import Wakeup
 from trioqueue.model.outcomes import AttemptOutcome
-from trioqueue.model.service import InFlight
+from trioqueue.model.queues import Queue
+from trioqueue.model.service import Host, InFlight
 from trioqueue.store import claims, maintenance, workers
 from trioqueue.store.claims import SavedStates
 from trioqueue.store.connection.health import Health
@@ -64,6 +67,7 @@ class Worker:
         observers: Observers,
         waiter: JobWaiter,
         asyncio_loop: AsyncioLoop,
+        host: Host,
     ) -> None:
         registry, settings = context.registry, context.registry.settings
         self._context = context
@@ -115,6 +119,23 @@ class Worker:
             context=context,
             observer=observers,
             record=self._recorder.record,
+            was_signalled=lambda: host.was_signalled,
+        )
+        self._overruns = OverrunMonitor(
+            executor=self._executor,
+            settings=settings,
+            connection=self._for_housekeeping,
+            health=health,
+            host=host,
+            worker=lambda: self._lease.worker,
+            on_room=has_room.set,
+        )
+        self._deadlocks = DeadlockMonitor(
+            executor=self._executor,
+            queues={name: config.declared.get(name, Queue()) for name in config.handles},
+            runners={kind: registry.handlers[kind].runner for kind in handled},
+            connection=self._for_housekeeping,
+            health=health,
         )
         self._starts = StartReporter(self._executor.running)
         registration = workers.Registration(
@@ -215,6 +236,8 @@ class Worker:
         nursery.start_soon(warn_of_unhandled, db, settings, lambda: self._lease.worker)
         if self._config.handles:
             nursery.start_soon(housekeeping.release_unheld, db, settings.lease, self._holdings)
+            nursery.start_soon(self._overruns.run)
+            nursery.start_soon(self._deadlocks.run)
 
     def _on_room(self) -> None:
         self._fetcher.on_room()
@@ -246,13 +269,18 @@ class Worker:
 
     @property
     def runs_lost_jobs(self) -> bool:
-        return False
+        return self._overruns.runs_lost_jobs
 
     # As a `Service`.
 
     def is_ready(self) -> bool:
         can_work = not (self._for_claims.has_failed or self._recorder.is_failing)
-        return can_work and self._lease.is_healthy
+        return can_work and self._lease.is_healthy and self.stall is None
+
+    @property
+    def stall(self) -> str | None:
+        """Why it is not ready, if the cause lies in this process."""
+        return self._overruns.stall
 
     def stop_intake(self) -> None:
         self._fetcher.stop()

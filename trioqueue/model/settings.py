@@ -63,7 +63,7 @@ def _interval(value: object, name: str) -> float:
     return to_seconds(value, name, ConfigurationError, zero=False)
 
 
-def _retention(value: object, name: str) -> float:
+def _duration_or_forever(value: object, name: str) -> float:
     return math.inf if value == math.inf else _duration(value, name)
 
 
@@ -146,10 +146,11 @@ class Settings:
     poll_interval: float = _setting(1.0, _interval, parse_duration)
     max_attempts: int = _setting(25, _count, _parse_count)
     job_timeout: float = _setting(60.0, check_timeout, parse_duration)
+    stuck_timeout: float = _setting(3600.0, _duration_or_forever, parse_duration)
     max_payload_bytes: int = _setting(8 * 2**20, _payload_limit, _parse_count)
-    keep_completed: float = _setting(_DAY, _retention, parse_duration)
-    keep_cancelled: float = _setting(_DAY, _retention, parse_duration)
-    keep_discarded: float = _setting(math.inf, _retention, parse_duration)
+    keep_completed: float = _setting(_DAY, _duration_or_forever, parse_duration)
+    keep_cancelled: float = _setting(_DAY, _duration_or_forever, parse_duration)
+    keep_discarded: float = _setting(math.inf, _duration_or_forever, parse_duration)
     shutdown_timeout: float = _setting(5.0, _duration, parse_duration)
     flush_grace: float = _setting(5.0, _duration, parse_duration)
     keep_accepting: float = _setting(0.0, _duration, parse_duration)
@@ -175,6 +176,7 @@ class SettingArguments(TypedDict, total=False):
     poll_interval: Duration | None
     max_attempts: int | None
     job_timeout: Duration | None
+    stuck_timeout: Duration | None
     max_payload_bytes: int | None
     keep_completed: Duration | None
     keep_cancelled: Duration | None

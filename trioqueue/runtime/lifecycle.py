@@ -181,8 +181,10 @@ class Lifecycle:
         progress = self._progress
         if self._timed_out:
             progress.result = ShutdownResult.TIMEOUT
+        elif self._failed or progress.has_failed:
+            progress.result = ShutdownResult.FAILED
         else:
-            progress.result = ShutdownResult.FAILED if self._failed else ShutdownResult.SUCCESS
+            progress.result = ShutdownResult.SUCCESS
         if self.error is None:
             log.info("Shutdown ended: %s", progress.result.name)
         for flag in (progress.stopping, progress.finished, progress.start_ended):

@@ -10,7 +10,7 @@ import attrs
 
 from trioqueue.bridge.loops import Flag
 from trioqueue.model.errors import UsageError
-from trioqueue.model.service import inside_work
+from trioqueue.model.service import Host, inside_work
 
 
 class ShutdownResult(enum.Enum):
@@ -128,6 +128,11 @@ class Shutdown:
             raise UsageError("the app has not run yet; call drained() inside app.running()")
         progress.release()
         return await progress.wait_for_result()
+
+    @property
+    def _host(self) -> Host:
+        """For the services of the run that is under way."""
+        return self._progress
 
     @property
     def _is_running(self) -> bool:

@@ -124,7 +124,6 @@ def handle_signals(settings: Settings, progress: Progress) -> Iterator[None]:
             atexit.register(handler.end_children)
         if progress.signalled_at is None:
             _restore_handlers()
-        if progress.signalled_at is None:
             os.close(handler.devnull)
         else:
             # The process is ending, and a repeated signal must not change its exit code. So the

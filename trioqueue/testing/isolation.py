@@ -24,6 +24,7 @@ from trioqueue.engine.record.observers import EventStream
 from trioqueue.engine.worker import Worker
 from trioqueue.model.current import using_app
 from trioqueue.model.errors import TrioqueueError, UsageError
+from trioqueue.model.service import Host
 from trioqueue.runtime.on_demand import standing_in
 from trioqueue.runtime.resources import Resource
 from trioqueue.runtime.shutdown import ShutdownResult
@@ -58,8 +59,8 @@ class _IsolatedClient(Client):
         self.observers = own.observers
         self.database.framework_transaction = own.database.framework_transaction
 
-    def make_worker(self, config: WorkerConfig, asyncio_loop: AsyncioLoop) -> Worker:
-        return super().make_worker(attrs.evolve(config, schedules=()), asyncio_loop)
+    def make_worker(self, config: WorkerConfig, asyncio_loop: AsyncioLoop, host: Host) -> Worker:
+        return super().make_worker(attrs.evolve(config, schedules=()), asyncio_loop, host)
 
 
 @contextmanager

@@ -82,7 +82,8 @@ def _obstacles(
             if limit is not None and used >= limit:
                 return f"they use up the {name} of {limit} of queue {job.queue}; {elsewhere}"
         if runner in limits.capacities and on_runner[runner] >= limits.capacities[runner]:
-            return f"they take every {runner} that could run it; make those that wait async def"
+            remedy = "run those that wait as async def, on trio or asyncio"
+            return f"they take every {runner} that could run it; {remedy}"
         return None
 
     return obstacle
