@@ -169,6 +169,7 @@ def make_plan(scenario, trace):
             FakeService(trace, f"service {n}", *drawn) for n, drawn in enumerate(scenario.services)
         ],
         asyncio_loop=AsyncioLoop(),
+        summary=lambda: (),
     )
 
 
