@@ -13,6 +13,10 @@ import trioqueue
 from support.apps import Work, sql
 
 
+def public(owner):
+    return {name for name in dir(owner) if not name.startswith("_")}
+
+
 def test_it_needs_no_connect_and_has_every_method(app):
     job = app.sync.insert(Work(1))
     app.sync.queues.pause("default")
@@ -21,8 +25,7 @@ def test_it_needs_no_connect_and_has_every_method(app):
         app.sync.jobs.wait(job.id, 0.01)
     assert app.sync.jobs.cancel(job.id).state == app.sync.jobs.wait(job.id).state == "cancelled"
     for name in ("jobs", "queues", "topics", "schedules"):
-        public = {method for method in dir(getattr(app, name)) if not method.startswith("_")}
-        assert public == set(vars(getattr(app.sync, name)))
+        assert public(getattr(app, name)) == public(getattr(app.sync, name))
 
 
 def test_many_threads_share_a_small_pool(make_app, database_url, schema):
