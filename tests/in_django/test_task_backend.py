@@ -1,4 +1,4 @@
-"""`django.tasks` on trioqueue. `nox -s django` runs these, on a Python that has Django 6."""
+"""`django.tasks` on trioqueue."""
 
 import json
 
@@ -158,6 +158,7 @@ def test_tasks_are_defined_and_checked_with_no_database(project):
     project.copy("portable")
     project.write({"settings.py": SETTINGS})
     project.write({"settings.py": "DATABASES['default']['NAME'] = 'missing'"})
+    project.write({"shop/tasks.py": "@task\ndef typed(n: ForCheckersAlone) -> NorThis: ..."})
     assert "no issues" in project.manage("check").lines[0]
     project.write({"settings.py": "INSTALLED_APPS.pop()", "shop/models.py": "import shop.tasks"})
     assert "(trioqueue.E002)" in project.manage("check", status=1).log

@@ -16,6 +16,8 @@ from support.apps import Work
 from trioqueue import testing
 from trioqueue.testing import strategies
 
+type Times = frozendict[str, datetime]
+
 
 class Colour(enum.Enum):
     RED = "red"
@@ -38,6 +40,7 @@ class Rich:
     prices: dict[str, Decimal]
     pair: tuple[bytes, Colour]
     names: frozenset[str]
+    times: Times
     node: Node
     mode: Literal["a", "b"]
     anything: Any

@@ -1,7 +1,6 @@
 """`@app.function`: a function that is both a kind of job and its handler."""
 
 import functools
-import inspect
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
 
@@ -12,12 +11,11 @@ from trioqueue.model.job_args import Call
 from trioqueue.model.kinds import KIND_ATTRIBUTE, Kind
 from trioqueue.model.omitted import OMITTED
 from trioqueue.model.options import Inserted, InsertOptions
+from trioqueue.model.signatures import signature_of
 from trioqueue.runtime.parts import name_of
 
 if TYPE_CHECKING:
     from trioqueue.app import App, Router
-
-# What a call returns, and the job's result. They differ for an `async def`.
 
 # With the last three, `inspect` knows an `async def` for one, so that frameworks await its calls.
 _COPIED = *functools.WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__"
@@ -65,7 +63,7 @@ class Insertable[**P, T]:
         except TypeError as error:
             name, problem = self._kind.cls.__name__, str(error)
             try:
-                inspect.signature(self._bind).bind(*args, **kwargs)
+                signature_of(self._bind).bind(*args, **kwargs)
             except TypeError as plainer:  # the other speaks of an `__init__`, and counts its `self`
                 problem = str(plainer)
             if any(f"'{option}'" in problem for option in kwargs.keys() & _OPTIONS):
@@ -86,7 +84,10 @@ class SyncInsertable[**P, T]:
 
 
 class Function[**P, R, T](Insertable[P, T]):
-    """What `@app.function` makes. Calling it is still a plain call, and inserts nothing."""
+    """What `@app.function` makes. Calling it is still a plain call, and inserts nothing.
+
+    A call returns `R`, and its job's result is a `T`. They differ for an `async def`.
+    """
 
     __name__: str
     __qualname__: str

@@ -138,11 +138,11 @@ class Codec[T]:
 
     @cached_property
     def _decoder(self) -> msgspec.json.Decoder[T] | None:
-        """`None` if there is a union that msgspec cannot read."""
+        """`None` if there is a union, or a recursive alias, that msgspec cannot read."""
         try:
             try:
                 return msgspec.json.Decoder(self._cls, dec_hook=decode_other)
-            except TypeError:
+            except TypeError, RecursionError:
                 check_readable(form_of(self._cls))
                 return None
         except (TypeError, NameError, NotImplementedError) as error:

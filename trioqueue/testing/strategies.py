@@ -2,7 +2,6 @@
 
 import collections.abc
 import functools
-import types
 import typing
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -159,18 +158,21 @@ def _of(hint: Any) -> Strategy[Any]:
         if hint.__name__ not in _PYDANTIC:
             raise InvalidArgument(f"Hypothesis cannot build pydantic's {hint.__name__}")
         return _PYDANTIC[hint.__name__]
+    if isinstance(hint, typing.TypeAliasType):
+        return _aliased(hint)
     if origin in _LEAVES:
         return _LEAVES[origin]
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         return st.one_of([_of(part) for part in parts])
     if origin is tuple and parts and parts[-1] is not ...:
         return st.tuples(*map(_of, parts))
     if origin in (list, tuple, set, frozenset, collections.abc.Sequence):
         items = st.lists(_of(parts[0] if parts else Any), max_size=5)
         return items if origin is collections.abc.Sequence else items.map(origin)
-    if origin in (dict, collections.abc.Mapping):
+    if origin in (dict, frozendict, collections.abc.Mapping):
         keys, values = parts or (str, Any)
-        return st.dictionaries(_of(keys), _of(values), max_size=5)
+        dicts = st.dictionaries(_of(keys), _of(values), max_size=5)
+        return dicts.map(frozendict) if origin is frozendict else dicts
     if isinstance(hint, type) and field_names(hint) is not None:
         return _nested(hint)
     return _from_type(hint)
@@ -195,3 +197,9 @@ def _defeats_hypothesis(hint: Any) -> bool:
 def _nested(cls: type) -> Strategy[Any]:
     """One for each class, so that a class may hold itself."""
     return st.deferred(lambda: _instances(cls, {}))
+
+
+@functools.cache
+def _aliased(alias: typing.TypeAliasType) -> Strategy[Any]:
+    """One for each alias, so that it may hold itself."""
+    return st.deferred(lambda: _of(alias.__value__))

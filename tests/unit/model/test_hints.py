@@ -7,7 +7,7 @@ import itertools
 import json
 import random
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypedDict, TypeVar
@@ -31,6 +31,9 @@ NOON = datetime(2030, 7, 1, 12, tzinfo=PARIS)
 REPEATED = datetime(2030, 10, 27, 2, 30, tzinfo=PARIS, fold=1)
 SKIPPED = datetime(2030, 3, 31, 2, 30, tzinfo=PARIS)
 LIMIT = 2**20
+
+type Json = bool | int | float | str | list[Json] | dict[str, Json] | None
+type Pair[T] = tuple[T, T]
 
 
 class Status(enum.StrEnum):
@@ -130,7 +133,7 @@ def portrait(value):
     """All that a handler could see of a value."""
     if isinstance(value, pydantic.BaseModel):
         inner = portrait(dict(value)), value.model_fields_set
-    elif isinstance(value, dict):
+    elif isinstance(value, dict | frozendict):
         inner = portrait(list(value.items())), getattr(value, "default_factory", None)
     elif isinstance(value, list | tuple):
         inner = list(map(portrait, value))
@@ -204,6 +207,10 @@ CASES = [
     (dict[str, int], moved()),
     (dict[str, int], Counter("aab")),
     (dict[str, list[int]], defaultdict(list, a=[1])),
+    (frozendict[str, datetime], frozendict(b=NOON, a=REPEATED)),
+    (frozendict[int, Cat | Dog], frozendict({2: Dog("d"), 1: Cat("c")})),
+    (Mapping[str, datetime], frozendict(a=NOON)),
+    (Pair[datetime], (NOON, REPEATED)),
     (Cat | Dog | Fish, Cat("c")),
     (Cat | Dog | Fish, Dog("d")),
     (Cat | Dog | Fish, Fish("f")),
@@ -220,6 +227,16 @@ CASES = [
 @pytest.mark.parametrize(("annotation", "value"), CASES)
 def test_a_value_arrives_as_it_was_sent(annotation, value):
     assert portrait(deliver(annotation, value)) == portrait(value)
+
+
+def test_inside_itself_an_alias_holds_only_plain_json():
+    value = {"a": [1, {"b": None}, Status.PAID]}
+    assert portrait(deliver(Json, value)) == portrait(value)
+
+    type Tree = Cat | list[Tree]
+    assert deliver(Tree, Cat("c")) == Cat("c")
+    with pytest.raises(InvalidJob, match=r"args\[0\] is of type Cat, but would arrive as dict"):
+        deliver(Tree, [Cat("c")])
 
 
 WRAPPERS = [

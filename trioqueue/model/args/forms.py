@@ -172,9 +172,9 @@ class _Builder:
                 kind, annotation, cls, origin, forms, in_model=in_model, constraints=constraints
             )
 
-        if type(origin).__name__ == "TypeAliasType":
-            if origin in self._aliases:
-                return make("any")
+        if type(origin).__name__ == "TypeAliasType":  # typing's, or typing_extensions'
+            if origin in self._aliases:  # inside itself, an alias is read as plain JSON
+                return self.build(Any, {}, in_model=in_model)
             self._aliases.append(origin)
             bound = dict(zip(origin.__type_params__, args, strict=False))
             form = self.build(origin.__value__, bound, in_model=in_model)
@@ -200,7 +200,7 @@ class _Builder:
             return make("tuple", tuple, args)
         if cls in (list, tuple, set, frozenset, deque):
             return make("list", cls, args[:1] or [Any])
-        if cls is dict or (in_model and issubclass(cls, dict)):
+        if cls in (dict, frozendict) or (in_model and issubclass(cls, dict)):
             return make("dict", cls, [*args, Any, Any][:2])
         return make("scalar", cls)
 

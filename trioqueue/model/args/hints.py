@@ -42,6 +42,7 @@ from trioqueue.model.args.members import (
     ABSENT,
     ANY,
     COLLECTIONS,
+    DICTS,
     get_field,
     is_instance,
     item_forms,
@@ -83,7 +84,7 @@ def describe(form: Form, value: Any) -> Hint:
         if not isinstance(value, form.value_class):
             return {}
         hint = _describe_record(form, value)
-    elif isinstance(value, dict):
+    elif isinstance(value, DICTS):
         hint = _describe_dict(form, value)
         if isinstance(value, OrderedDict) and list(value) != list(dict.keys(value)):
             hint["order"] = ranks(map(key_text, value))  # JSON misses what `move_to_end` did
@@ -118,7 +119,7 @@ def _describe_time(value: datetime | time, *, in_model: bool) -> Hint:
     return hint
 
 
-def _describe_dict(form: Form, value: dict[Any, Any]) -> Hint:
+def _describe_dict(form: Form, value: Mapping[Any, Any]) -> Hint:
     key_form, item_form = form.parts if form.kind == "dict" else (ANY, ANY)
     if key_form.kind == item_form.kind == "any" and is_builtin(dict(value)):
         return {}
@@ -190,7 +191,7 @@ def restore(form: Form, value: Any, hint: Hint, data: Any, *, is_shared: bool = 
             value = _restore_time(value, hint)
         elif form.kind == "record":
             value = _restore_record(form, value, hint, data, is_shared=is_shared)
-        elif isinstance(value, dict):
+        elif isinstance(value, DICTS):
             value = _reorder(_restore_dict(form, value, hint, data), hint.get("order", []))
         elif type(value) in COLLECTIONS and "items" in hint:
             value = _restore_items(form, value, hint, data)
@@ -231,19 +232,20 @@ def _restore_items(form: Form, value: Any, hint: Hint, data: Any) -> Any:
     return type(value)(map(restore, item_forms(form, len(items)), items, hints, plain, strict=True))
 
 
-def _restore_dict(form: Form, value: dict[Any, Any], hint: Hint, data: Any) -> Any:
+def _restore_dict(form: Form, value: Any, hint: Hint, data: Any) -> Any:
     if "keys" not in hint and "items" not in hint:
         return value
     key_form, item_form = form.parts if form.kind == "dict" else (ANY, ANY)
     texts = list(map(key_text, value))
     order, plain = ranks(texts), data if type(data) is dict else {}
     keys, items = (item_hints(hint, part, len(value), order) for part in ("keys", "items"))
-    restored = copy.copy(value)
+    is_frozen = isinstance(value, frozendict)
+    restored = {} if is_frozen else copy.copy(value)
     restored.clear()
     for text, (key, item), key_hint, inner in zip(texts, value.items(), keys, items, strict=True):
         item = restore(item_form, item, inner, plain.get(text))
         restored[restore(key_form, key, key_hint, text)] = item
-    return restored
+    return type(value)(restored) if is_frozen else restored
 
 
 def _reorder(value: dict[Any, Any], order: list[int]) -> dict[Any, Any]:

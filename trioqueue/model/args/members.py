@@ -10,6 +10,7 @@ from trioqueue.model.values import plain_scalar
 ANY = form_of(Any)
 ABSENT = object()
 COLLECTIONS = (list, tuple, set, frozenset, deque)
+DICTS = (dict, frozendict)
 
 
 def member_of(union: Form, value: Any) -> Form:
@@ -51,7 +52,7 @@ def is_instance(form: Form, value: Any, *, exactly: bool) -> bool:
 
 def _can_stand_for(form: Form, value: Any) -> bool:
     if form.kind == "dict" or form.value_class is dict:
-        return isinstance(value, dict)
+        return isinstance(value, DICTS)
     if form.cls in (set, frozenset):
         return isinstance(value, set | frozenset)
     if form.kind in ("list", "tuple"):

@@ -17,7 +17,7 @@ _FAMILIES: list[tuple[type, ...]] = [
     (int, float, Decimal),
     (bytes, bytearray),
     (list, tuple, set, frozenset),
-    (dict,),
+    (dict, frozendict),
     (PurePath,),
 ]
 _TRUSTED = (Counter, PosixPath, PurePosixPath, PureWindowsPath)
@@ -25,9 +25,7 @@ _TRUSTED = (Counter, PosixPath, PurePosixPath, PureWindowsPath)
 
 def class_name(cls: type) -> str | None:
     """The name by which `convert` will find the class; `None` if it would not."""
-    # pathlib's classes have lived in a private module in some versions of Python.
-    module = "pathlib" if cls.__module__.startswith("pathlib.") else cls.__module__
-    name = f"{module}:{cls.__qualname__}"
+    name = f"{cls.__module__}:{cls.__qualname__}"
     return name if _find(name) is cls else None
 
 

@@ -30,7 +30,9 @@ def _library_decoder(form: Form) -> Callable[[bytes], Any] | None:
     except TypeError as error:
         if not form.children or "union" not in str(error).lower():
             raise
-        return None
+    except RecursionError:  # msgspec cannot follow a `type` alias that holds itself
+        pass
+    return None
 
 
 def check_readable(form: Form) -> None:
@@ -72,7 +74,7 @@ class _Reader:
         if form.kind == "record":
             return self._record(form, data, hint, path)
         if form.kind == "dict":
-            return self._dict(form, data, hint, path)
+            return form.cls(self._dict(form, data, hint, path))
         forms = form.parts * len(data) if form.kind == "list" else form.parts
         if len(forms) != len(data):
             raise _invalid(f"Expected `array` of length {len(forms)}", path)

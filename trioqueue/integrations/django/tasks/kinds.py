@@ -25,6 +25,7 @@ from trioqueue.model.checks import check_known, check_name
 from trioqueue.model.codec import Codec
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.kinds import KIND_ATTRIBUTE, Kind, kind_of
+from trioqueue.model.signatures import signature_of
 
 BACKEND_OPTIONS = ("max_attempts", "timeout", "retry", "retry_on", "tags")
 _TASK_OPTIONS = (*BACKEND_OPTIONS, "unique", "key", "aliases", "plugins", "runner")
@@ -81,7 +82,7 @@ def _args_class(name: str, queue: str, priority: int) -> type[dict[str, Any]]:
 
 
 def _declare_own_kind(task: AnyTask, options: dict[str, Any]) -> None:
-    parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+    parameters = list(signature_of(task.func).parameters.values())[task.takes_context :]
     runner = options.pop("runner", None)
     options["queue"] = task.queue_name
     kind = _kind(task.module_path, inspect.Signature(parameters), options)
