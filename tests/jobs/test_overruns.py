@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import trioqueue
-from support.apps import finish, kind, reaches, until
+from support.apps import finish, kind, until
 from support.serving import fetch
 from trioqueue.engine.execute import overruns
 
@@ -28,10 +28,13 @@ def gates():
 
 
 def hanging(app, gates, **options):
+    """Its kind, whose `started` lists the jobs that have."""
     Hang = kind("hang", **{"timeout": 0.05} | options)
+    Hang.started = []
 
     @app.handler(Hang)
     def hangs_here(job):
+        Hang.started.append(job.id)
         gates[job.args.n].wait()
         return "late"
 
@@ -76,8 +79,7 @@ async def test_a_cancelled_job_that_goes_on_is_shown_but_is_not_stuck_before_its
     Hang = hanging(app, gates, timeout=600)
     async with app.running(signals=False):
         job = await app.insert(Hang())
-        await reaches(app, job.id, "running")
-        await until(lambda: "trioqueue handler" in [each.name for each in threading.enumerate()])
+        await until(lambda: Hang.started)
         await app.jobs.cancel(job.id)
         assert (await overrun_of(app, job, stuck=False)).reason == "cancelled"
         gates[0].set()
@@ -129,7 +131,7 @@ async def test_stuck_threads_are_replaced_until_none_is_left(make_app, gates, ca
             return "no thread is left" in await problems(app)
 
         await until(doctor_knows)
-        assert await app.jobs.count(state="running") == 4
+        assert len(Hang.started) == 4
 
         for gate in gates:
             gate.set()
