@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 from django.db.utils import load_backend
+from django.dispatch import receiver
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
@@ -76,6 +79,15 @@ class FreshConnections(Plugin):
             _close_old_connections()
 
 
+# Those that an attempt on asyncio has opened. Its threads see the same list.
+_opened: ContextVar[list[BaseDatabaseWrapper]] = ContextVar("trioqueue.django_connections")
+
+
+@receiver(connection_created)
+def _note_connection(connection: BaseDatabaseWrapper, **_: object) -> None:
+    _opened.get([]).append(connection)
+
+
 def with_own_connections(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Under asyncio, the async ORM gets a thread, and so a connection, for each attempt alone."""
 
@@ -83,10 +95,12 @@ def with_own_connections(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
     async def call(job: object) -> object:
         if current_loop() is not Loop.ASYNCIO:
             return await handler(job)
-        async with ThreadSensitiveContext():
-            try:
-                return await handler(job)
-            finally:
-                await sync_to_async(close_connections)()
+        with _opened.set(opened := list[BaseDatabaseWrapper]()):
+            async with ThreadSensitiveContext():
+                try:
+                    return await handler(job)
+                finally:
+                    if opened:  # an attempt that leaves the ORM alone needs no thread
+                        await sync_to_async(close_connections)()
 
     return call
