@@ -15,6 +15,7 @@ def add(x: int, y: int = 0): ...
 
 
 def plain(x): ...
+def tidy(): ...
 async def with_arguments(x): ...
 
 
@@ -28,6 +29,9 @@ async def with_arguments(x): ...
         (lambda: app.handler(add), ConfigurationError, "its own handler"),
         (lambda: add.delay(1, 2), AttributeError, "write add.sync.insert(...)"),
         (lambda: add.apply_async((1,)), AttributeError, "add.options(delay=60).sync.insert(...)"),
+        (lambda: add.options(priority=1).delay(1), AttributeError, "write add.sync.insert(...)"),
+        (lambda: add.sync.delay(1), AttributeError, "write add.sync.insert(...)"),
+        (lambda: app.periodic("often", 5, tidy), ConfigurationError, "pass tidy.args(...)"),
         (lambda: add.s(1), AttributeError, "write add.args(...)"),
         (lambda: add.request, AttributeError, "trioqueue.current_job()"),
         (lambda: add.retry(), AttributeError, "trioqueue.Snooze"),
@@ -54,7 +58,8 @@ def test_the_error_names_the_right_call(mistake, error, remedy, database_url, sc
 
 
 def test_other_missing_names_fail_as_usual():
-    for owner in (add, app, Inserted(1)):
+    for owner in (add, add.sync, app, Inserted(1)):
         with pytest.raises(AttributeError, match="has no attribute 'nothing'"):
             _ = owner.nothing
     assert copy.deepcopy(Inserted(1)) == Inserted(1)
+    assert copy.copy(add.options(priority=1)).app is app

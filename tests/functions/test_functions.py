@@ -129,8 +129,9 @@ def test_it_inserts_from_blocking_code_and_from_asyncio(app):
     note.sync.insert(1)
     note.options(priority=5).sync.insert(2)
     asyncio.run(on_asyncio())
+    note.sync.options(priority=6).insert(4)
     jobs = app.sync.jobs.list()
-    assert [(job.args["n"], job.priority) for job in jobs] == [(1, 0), (2, 5), (3, 0)]
+    assert [(job.args["n"], job.priority) for job in jobs] == [(1, 0), (2, 5), (3, 0), (4, 6)]
 
 
 async def test_a_decorator_under_it_is_part_of_the_job():

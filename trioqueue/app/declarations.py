@@ -138,6 +138,19 @@ def check_task(function: Any) -> None:
         raise ConfigurationError(f"{refusal}; {TASK_OR_JOB}") from None
 
 
+def check_args_function(function: Callable[..., Any]) -> None:
+    try:
+        signature_of(function, unwrap=False).bind(None)
+    except TypeError:
+        name = name_of(function)
+        raise ConfigurationError(
+            f"{name} must take one argument, the tick's time, and return a job's args; to run it "
+            f"as the job, mark it with @app.function, and pass {name}.args(...)"
+        ) from None
+    except ValueError:  # a built-in may not show its signature
+        pass
+
+
 def refuse_a_generator(function: Callable[..., Any]) -> None:
     if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
         raise ConfigurationError(

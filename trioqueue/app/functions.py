@@ -57,6 +57,11 @@ class Insertable[**P, T]:
         """
         return await self.app.insert(self._call(args, kwargs), **self._options)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            return _missing(self, name, self)
+
     def _call(self, args: Any, kwargs: Any) -> Call[T]:
         try:
             return self._bind(*args, **kwargs)
@@ -82,6 +87,23 @@ class SyncInsertable[**P, T]:
         of = self._insertable
         return of.app.sync.insert(of._call(args, kwargs), **of._options)
 
+    def options(
+        self, *, conn: object = OMITTED, **options: Unpack[InsertOptions]
+    ) -> SyncInsertable[P, T]:
+        """The same as `function.options(...).sync`."""
+        return self._insertable.options(conn=conn, **options).sync
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            return _missing(self, name, vars(self).get("_insertable", self))
+
+
+def _missing(owner: object, name: str, insertable: object) -> object:
+    # Through `vars`, since a copy is asked for attributes before it has any.
+    kind = vars(insertable).get("_kind")
+    return celery.missing(owner, name, celery.OF_A_TASK, kind.cls.__name__ if kind else "")
+
 
 class Function[**P, R, T](Insertable[P, T]):
     """What `@app.function` makes. Calling it is still a plain call, and inserts nothing.
@@ -106,11 +128,6 @@ class Function[**P, R, T](Insertable[P, T]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            return celery.missing(self, name, celery.OF_A_TASK, vars(self).get("__name__", ""))
 
     def __repr__(self) -> str:
         return f"<Function {self.name}>"

@@ -13,6 +13,7 @@ from trioqueue.app.declarations import (
     HandlerDecorator,
     HandlerSpec,
     TopicName,
+    check_args_function,
     check_handler,
     check_task,
     identities,
@@ -149,7 +150,9 @@ class Router:
                     "its jobs are due at the tick: drop delay, run_at and after"
                 )
             refuse_a_kind(args, ConfigurationError)
-            if not callable(args):
+            if callable(args):
+                check_args_function(args)
+            else:
                 kind_of(type(args), ConfigurationError).codec.encode(args, MAX_INT)
         except (ConfigurationError, InvalidJob) as error:
             raise ConfigurationError(f"schedule {name}: {error}") from None
