@@ -187,3 +187,12 @@ async def test_waiting_for_a_connection_counts_towards_no_timeout(make_app, capl
         await until(lambda: "for a pooled connection" in caplog.text)
         release.set()
         assert (await app.jobs.wait(inserted.id, PATIENCE)).result == 1
+
+
+async def test_a_pool_that_waits_for_its_own_jobs_is_reported(make_app, caplog, monkeypatch):
+    monkeypatch.setattr("trioqueue.engine.execute.deadlocks.LOOK_EVERY", 0.05)
+    app = make_app(process_pool=trioqueue.ProcessPool(1), shutdown_timeout=0)
+    in_child(app, Work, lambda job: job.app.sync.jobs.wait(job.app.sync.insert(Work()).id))
+    async with app.running(signals=False):
+        await app.insert(Work())
+        await until(lambda: "they take every process that could run it" in caplog.text)

@@ -1,5 +1,6 @@
 """How a child finds the app and its handlers, and what is said when it cannot."""
 
+import gzip
 import os
 import textwrap
 import threading
@@ -8,7 +9,7 @@ import attrs
 import pytest
 
 import trioqueue
-from support import child_work
+from support import child_work, run_page
 from support.apps import Work, finish
 from support.processes import python
 from trioqueue import ConfigurationError
@@ -98,8 +99,21 @@ def test_a_factorys_app_a_routers_subscriber_and_the_main_module_are_found(start
     assert program.log.count("__main__: started with ['--flag']") == 1
 
 
+def test_the_manuals_example_runs_under_the_command_line(start, pytestconfig, tmp_path):
+    [(_, _, source), *_] = run_page.blocks(pytestconfig.rootpath / "docs" / "runners.md")
+    source += textwrap.dedent("""
+        @app.task
+        async def ask():
+            print(await app.jobs.result(await compress.insert("page")))
+            app.shutdown.begin()
+    """)
+    program = start({"service.py": source, "page": "text"}, "-m", "trioqueue", "run", "service:app")
+    assert (program.wait(), program.lines) == (0, ["page.gz"])
+    assert gzip.decompress((tmp_path / "page.gz").read_bytes()) == b"text"
+
+
 SCRIPT = """
-    import attrs, os, trio, trioqueue
+    import attrs, sys, trio, trioqueue
 
     @trioqueue.job("square")
     @attrs.frozen
@@ -107,7 +121,7 @@ SCRIPT = """
         n: int
 
     def square(job):
-        return [job.args.n ** 2, job.app.settings.max_attempts]
+        return [job.args.n ** 2, job.app.settings.max_attempts, sys.get_int_max_str_digits()]
 
     async def main():
         app = trioqueue.App(max_attempts=7)
@@ -117,10 +131,10 @@ SCRIPT = """
 """
 
 
-def test_a_script_may_make_its_app_in_a_function(start):
+def test_a_script_may_make_its_app_in_a_function_and_its_options_reach_the_child(start):
     source = SCRIPT + '    if __name__ == "__main__":\n        trio.run(main)'
-    program = start({"script.py": source}, "script.py")
-    assert (program.wait(), program.lines) == (0, ["[9, 7]"])
+    program = start({"script.py": source}, "-Xint_max_str_digits=999", "script.py")
+    assert (program.wait(), program.lines) == (0, ["[9, 7, 999]"])
 
 
 @pytest.mark.parametrize(

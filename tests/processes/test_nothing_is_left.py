@@ -74,6 +74,13 @@ async def test_an_orphan_of_a_failed_attempt_does_not_run_beside_the_next(pool_a
     assert pids[0] == pids[2]  # a failure that leaves nothing keeps its child
 
 
+async def test_a_program_that_is_detached_outlives_the_child(pool_app):
+    async with pool_app().running(signals=False) as app:
+        pid = (await finish(app, Do("detach"))).result
+    assert is_alive(pid)
+    os.kill(pid, signal.SIGKILL)
+
+
 @pytest.fixture
 def service(database_url, schema, tmp_path, reaped):
     def start(shutdown_timeout, *jobs):

@@ -14,7 +14,7 @@ from support.in_child import is_alive
 MEMORY = "200MB"
 
 
-async def test_children_start_when_needed_and_are_reused_up_to_the_size(pool_app, tmp_path):
+async def test_children_start_when_needed_and_are_reused_up_to_the_size(pool_app, tmp_path, caplog):
     app = pool_app(2)
     app.handler(Work)(lambda job: len(psutil.Process().children()))
     before = len(psutil.Process().children())
@@ -25,6 +25,7 @@ async def test_children_start_when_needed_and_are_reused_up_to_the_size(pool_app
     assert len(seen) == 2
     assert all(pid == group != os.getpid() and not is_alive(pid) for pid, group in seen)
     assert app.shutdown.result is trioqueue.ShutdownResult.SUCCESS
+    assert "child process" not in caplog.text
 
 
 async def test_a_full_pool_leaves_its_jobs_to_others_and_holds_up_no_other_kind(pool_app, tmp_path):
@@ -46,6 +47,13 @@ async def test_a_child_is_replaced_after_max_jobs(pool_app):
         await until(lambda: not is_alive(pids[0]))
 
 
+async def test_a_child_that_will_not_exit_is_killed_and_reported(pool_app, caplog):
+    async with pool_app(max_jobs=1, flush_grace=0.5).running(signals=False) as app:
+        job = await finish(app, Do("leave_a_thread"))
+        await until(lambda: "a thread that a handler left running" in caplog.text)
+        assert (job.state, is_alive(job.result)) == ("completed", False)
+
+
 async def test_a_child_that_leaks_is_replaced_before_it_costs_a_job(pool_app):
     async with pool_app(max_memory=MEMORY).running(signals=False) as app:
         jobs = [await finish(app, Do("keep_memory", [20])) for _ in range(9)]
@@ -59,6 +67,7 @@ async def test_a_child_that_leaks_is_replaced_before_it_costs_a_job(pool_app):
         ("segfault", "was killed by signal 11 (SIGSEGV) while running it", "ctypes.string_at(0)"),
         ("segfault_far_down", "(SIGSEGV) while running it", "ctypes.string_at(0)"),
         ("exit_at_once", "exited with 3 while running it", ""),
+        ("become_another_program", "closed its socket to the worker", ""),
         ("kill_keeper", "was killed by signal 9 (SIGKILL)", ""),
         ("eat_memory", "MB, which is over the max_memory of 200 MB", "in eat_memory"),
         ("eat_memory_in_a_subprocess", "over the max_memory of 200 MB", "subprocess.run("),

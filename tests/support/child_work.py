@@ -69,6 +69,15 @@ def exit_at_once(job):
     os._exit(3)
 
 
+def become_another_program(job):
+    os.execvp("sleep", ["sleep", "600"])
+
+
+def leave_a_thread(job):
+    threading.Thread(target=time.sleep, args=[600]).start()
+    return os.getpid()
+
+
 def kill_keeper(job):
     os.kill(os.getppid(), signal.SIGKILL)
     time.sleep(600)
@@ -115,6 +124,12 @@ def with_family(job, path, ending):
 def leave_an_orphan(job, path):
     subprocess.run(f"setsid sleep 600 >&- 2>&- & echo $! > {path}", shell=True, check=True)
     fail(job)
+
+
+def detach(job):
+    marked = os.environ | {"TRIOQUEUE_DETACHED": "1"}
+    _kept.append(subprocess.Popen(["sleep", "600"], env=marked, start_new_session=True))
+    return _kept[-1].pid
 
 
 def obey(job):

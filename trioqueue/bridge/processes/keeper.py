@@ -20,7 +20,7 @@ from contextlib import suppress
 from trioqueue.bridge.processes.descendants import adopt_orphans, die_with_parent, kill_descendants
 
 # It ends a process by default, and hardly any program uses it.
-_SHOW_STACK = signal.SIGVTALRM
+STACK_SIGNAL = signal.SIGVTALRM
 _SHOW_STACK_SECONDS = 0.2
 # A fork of the worker may hold the lifeline open, so the keeper also looks whose child it is.
 _LOOK_EVERY = 0.25
@@ -55,13 +55,13 @@ def _become_child(stack: int, descriptors: list[int]) -> None:
     for descriptor in stack, *descriptors:
         os.set_inheritable(descriptor, False)
     faulthandler.enable(stack, all_threads=False, c_stack=False)
-    faulthandler.register(_SHOW_STACK, stack, all_threads=False, chain=True)
+    faulthandler.register(STACK_SIGNAL, stack, all_threads=False, chain=True)
     child = os.getpid()
 
     def after_fork() -> None:
         if os.getppid() == child:
             faulthandler.disable()
-            faulthandler.unregister(_SHOW_STACK)
+            faulthandler.unregister(STACK_SIGNAL)
             for number in _IGNORED:
                 if signal.getsignal(number) is _do_nothing:
                     signal.signal(number, signal.SIG_DFL)
@@ -87,7 +87,7 @@ class _Keeper:
             if self._lifeline in self._wait(_LOOK_EVERY, self._lifeline):
                 break
         if self._is_alive():
-            os.kill(self._child, _SHOW_STACK)
+            os.kill(self._child, STACK_SIGNAL)
             deadline = time.monotonic() + _SHOW_STACK_SECONDS
             while self._is_alive() and (left := deadline - time.monotonic()) > 0:
                 self._wait(left)

@@ -11,6 +11,7 @@ import trio
 
 from trioqueue.bridge.processes.descendants import describe_exit
 from trioqueue.bridge.processes.errors import as_traceback, unpack_error
+from trioqueue.bridge.processes.keeper import STACK_SIGNAL
 from trioqueue.bridge.processes.kept import END_SECONDS, KeptProcess, open_kept_process
 from trioqueue.bridge.processes.logs import PackedRecord, handle_record
 from trioqueue.bridge.processes.memory import MemoryGauge
@@ -175,7 +176,13 @@ class Child:
     @property
     def how_it_ended(self) -> str:
         assert self._process is not None
+        if self._process.exit_code == -STACK_SIGNAL:  # its keeper's doing, so it had not died
+            return "closed its socket to the worker, as os.exec does, and so was killed"
         return describe_exit(self._process.exit_code)
+
+    @property
+    def exited_cleanly(self) -> bool:
+        return self._process is not None and self._process.exit_code == 0
 
     # In its own task.
 

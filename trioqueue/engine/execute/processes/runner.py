@@ -27,6 +27,10 @@ logger = logging.getLogger("trioqueue")
 
 # From asking a handler to stop, to killing it.
 _GRACE_SECONDS = 1.0
+_NOT_CLOSED = (
+    "a child process with no job did not exit cleanly within flush_grace; look for a resource that "
+    "is slow to close, or a thread that a handler left running"
+)
 
 
 class ProcessRunner:
@@ -46,6 +50,8 @@ class ProcessRunner:
         self._variables = VariablePacker()
         self._children: set[Child] = set()
         self._idle: list[Child] = []
+        # Those that have been asked to exit, with no job.
+        self._retiring: set[Child] = set()
         self._is_shutting_down = False
 
     async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -62,7 +68,7 @@ class ProcessRunner:
     async def close(self) -> None:
         """Once no job is running: lets the children close their resources and exit."""
         while self._idle:
-            self._idle.pop().dismiss(self._exit_seconds)
+            self._retire(self._idle.pop())
         for child in tuple(self._children):
             await child.ended.wait()
 
@@ -116,6 +122,9 @@ class ProcessRunner:
             await child.run()
         finally:
             self._children.remove(child)
+            if child in self._retiring and not child.exited_cleanly:
+                _warn(child.failure("it was ended here"), _NOT_CLOSED)
+            self._retiring.discard(child)
         if child in self._idle:
             self._idle.remove(child)
             logger.warning("an idle child process has ended: it %s", child.how_it_ended)
@@ -124,9 +133,13 @@ class ProcessRunner:
         if call.answer is None or not child.is_usable:
             child.dismiss(0)
         elif child.jobs == self._limits.max_jobs or child.has_leaked:
-            child.dismiss(self._exit_seconds)
+            self._retire(child)
         else:
             self._idle.append(child)
+
+    def _retire(self, child: Child) -> None:
+        self._retiring.add(child)
+        child.dismiss(self._exit_seconds)
 
     async def _stop(self, child: Child, call: Call, slot: Slot) -> None:
         # At the shutdown's deadline, or with the lease lost, there is no time left to give.
@@ -142,9 +155,13 @@ class ProcessRunner:
         where = child.failure("the job's process was killed here")
         if slot.cancel_reason is CancelReason.INTERRUPTED and call.was_sent and slot.attempt:
             message = "job %d (%s) was interrupted, so its process was killed"
-            start_at_users_code(where)
-            log_error(where, message, slot.attempt.id, slot.attempt.kind, level=logging.WARNING)
+            _warn(where, message, slot.attempt.id, slot.attempt.kind)
         return where
+
+
+def _warn(where: BaseException, message: str, *args: object) -> None:
+    start_at_users_code(where)
+    log_error(where, message, *args, level=logging.WARNING)
 
 
 def _outcome(
