@@ -27,6 +27,7 @@ from benchmarks.workloads import (
     operating,
     pickup,
     plugins,
+    process_pool,
     pubsub,
     rate,
     restarts,
@@ -41,7 +42,7 @@ BEST_PEER = (*ALONE, "pgqueuer")
 EVERY_PEER = (*BEST_PEER, "chancy", "oban", "procrastinate")
 RELEASED = (*ALONE, "released")
 SYSTEMS = (*EVERY_PEER, "graphile-worker", "released")
-ALL_SYSTEMS = (*SYSTEMS, "django-tasks-db")
+ALL_SYSTEMS = (*SYSTEMS, "django-tasks-db", "celery")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ def _backlog(size, systems=EVERY_PEER, runs=3, **shape):
 def _rate(jobs_a_second, workers):
     measure = partial(rate.measure, rate=jobs_a_second, workers=workers)
     return Workload(measure, 8, (*RELEASED, "pgqueuer", "graphile-worker"), "seconds")
+
+
+def _in_pool(measure, size):
+    return Workload(measure, size, (*ALONE, "celery"), modules={"trioqueue": "process_runner"})
 
 
 WORKLOADS = {
@@ -107,6 +112,8 @@ WORKLOADS = {
     "plugins": Workload(plugins.measure, 100_000),
     "asyncio-handlers": _backlog(100_000, BEST_PEER, runner="asyncio"),
     "def-handlers": _backlog(50_000, (*BEST_PEER, "released"), runner="def"),
+    "process-handlers": _in_pool(process_pool.measure_no_ops, 10_000),
+    "cpu-bound": _in_pool(partial(process_pool.measure_cpu_bound, seconds=0.05), 200),
     "faces": Workload(faces.measure_inserts, 2_000, BEST_PEER),
     "django-tasks": Workload(
         django_tasks.measure,

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
@@ -20,6 +21,9 @@ class Entrant:
 def find(names: list[str], modules: Mapping[str, str]) -> dict[str, Entrant]:
     found = {}
     for name in names:
+        if name == "celery" and shutil.which("redis-server") is None:
+            print("celery needs redis-server on the PATH, so it is left out")
+            continue
         try:
             version = _version(name)
             module = modules.get(name, name.replace("-", "_"))

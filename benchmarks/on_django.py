@@ -8,15 +8,6 @@ import importlib
 from psycopg.conninfo import conninfo_to_dict
 
 
-def run(function, *args):
-    """With no event loop: Django refuses to query under one."""
-    try:
-        function(*args).send(None)
-    except StopIteration as finished:
-        return finished.value
-    raise RuntimeError("a role for a Django backend cannot wait")
-
-
 def set_up(url, backend, installed_app, **more):
     """Returns the module of tasks. Connections are kept, which spares each task a new one."""
     import django

@@ -4,7 +4,7 @@ It takes part only in `django-tasks`, and so defines what `task_backend` does.
 """
 
 from benchmarks import on_django
-from benchmarks.on_django import run  # noqa: F401
+from benchmarks.no_loop import run  # noqa: F401
 
 _TABLE = "django_tasks_database_dbtaskresult"
 LAST_UNFINISHED = f"select max(enqueued_at) from {_TABLE} where status in ('READY', 'RUNNING')"

@@ -7,7 +7,7 @@ workload it adds `set_up(url)`, which gives the tasks, and a blocking `work(wait
 import trio
 
 from benchmarks import on_django
-from benchmarks.on_django import run  # noqa: F401
+from benchmarks.no_loop import run  # noqa: F401
 from benchmarks.systems.trioqueue import (  # noqa: F401
     COUNT_COMPLETED,
     COUNT_WAITING,
