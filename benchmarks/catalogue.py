@@ -114,6 +114,7 @@ WORKLOADS = {
     "def-handlers": _backlog(50_000, (*BEST_PEER, "released"), runner="def"),
     "process-handlers": _in_pool(process_pool.measure_no_ops, 10_000),
     "cpu-bound": _in_pool(partial(process_pool.measure_cpu_bound, seconds=0.05), 200),
+    "cpu-bound-long": _in_pool(partial(process_pool.measure_cpu_bound, seconds=0.5), 20),
     "faces": Workload(faces.measure_inserts, 2_000, BEST_PEER),
     "django-tasks": Workload(
         django_tasks.measure,

@@ -14,7 +14,15 @@ from benchmarks.systems import released
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="figures are read from /proc")
 
 # These differ from one that is run only in their numbers, or have a test of their own.
-LEFT_OUT = {"cpu-bound", "late-killers", "django-tasks", "million", "rate-500x32", "restarts"}
+LEFT_OUT = {
+    "cpu-bound",
+    "cpu-bound-long",
+    "late-killers",
+    "django-tasks",
+    "million",
+    "rate-500x32",
+    "restarts",
+}
 
 
 @pytest.fixture
