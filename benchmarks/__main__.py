@@ -1,5 +1,6 @@
 """The command line. Systems take turns on one server, so that drift hits them all alike."""
 
+import compileall
 import importlib
 import math
 import tempfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import click
 
+import trioqueue
 from benchmarks import lineup, report
 from benchmarks.catalogue import ALL_SYSTEMS, WORKLOADS
 from benchmarks.trial import open_trial
@@ -37,6 +39,8 @@ def main(
     chart: Path | None,
 ) -> None:
     """Run workloads, or else all of them, on each queue system, and print the medians."""
+    # As pip does for the peers. With PYTHONDONTWRITEBYTECODE, each start would compile it again.
+    compileall.compile_dir(Path(trioqueue.__file__).parent, quiet=2)
     medians = {}
     with ExitStack() as stack:
         # Not the temporary folder, which may be in memory, where fsync costs nothing.

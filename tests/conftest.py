@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import uuid
@@ -31,6 +32,13 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_sessionstart(session):
+    """Or, where PYTHONDONTWRITEBYTECODE is set, each process of each test compiles these again."""
+    if not hasattr(session.config, "workerinput"):  # xdist's workers start after this
+        for folder in "trioqueue", "benchmarks", "tests/support":
+            compileall.compile_dir(session.config.rootpath / folder, quiet=2)
 
 
 @pytest.fixture(autouse=True)
