@@ -134,7 +134,7 @@ def unexported(public):
                 waiting.append(used)
                 # The protocols that `JobArgs` and `JobKind` are made of are of no use alone.
                 is_part = used[0] == "trioqueue.model.job_args" and is_private(name)
-                if not (used in exported or "TypeVar(" in ast.unparse(used[1]) or is_part):
+                if not (used in exported or is_part):
                     missing.add(f"{used[0]}.{name.rpartition('.')[2]}")
         for base in getattr(node, "bases", ()):
             waiting += filter(None, [definition(module, name) for name in names_in(base)])

@@ -11,7 +11,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, NoReturn, Self, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from trioqueue.app.declarations import Declaration, HandlerSpec
 from trioqueue.app.doctor import diagnose
@@ -33,7 +33,7 @@ from trioqueue.model.checks import check_int
 from trioqueue.model.current import using_app
 from trioqueue.model.durations import Duration, to_seconds
 from trioqueue.model.errors import ConfigurationError, UsageError
-from trioqueue.model.job_args import JobArgs, Result
+from trioqueue.model.job_args import JobArgs
 from trioqueue.model.kinds import check_retry
 from trioqueue.model.omitted import OMITTED
 from trioqueue.model.operations import Finding
@@ -197,7 +197,7 @@ class App(Router):
 
     # Producing.
 
-    async def insert(
+    async def insert[Result = Any](
         self, args: JobArgs[Result], *, conn: object = OMITTED, **options: Unpack[InsertOptions]
     ) -> Inserted[Result]:
         """Insert one job, in `conn`'s transaction if one is given."""

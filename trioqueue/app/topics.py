@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from trioqueue.app.declarations import (
     HandlerDecorator,
@@ -48,8 +48,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("trioqueue")
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 _WARN_EVERY = 60.0
 
@@ -123,7 +121,7 @@ class Topic[T]:
             plugins=as_list(plugins, "plugins"),
         )
 
-        def register(function: Callable[[Message[T]], R], /) -> Callable[[Message[T]], R]:
+        def register[R](function: Callable[[Message[T]], R], /) -> Callable[[Message[T]], R]:
             check_handler(function, "message", runner)
             deliver = partial(_deliver, tolerating_a_blocking_wrapper(function))
             self._router._declare([HandlerSpec(kind, deliver, is_async(function), runner, queue)])

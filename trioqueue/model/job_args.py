@@ -5,17 +5,9 @@ could have it. Whether it does is checked at the insert.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, SupportsIndex
 
 import msgspec
-
-# The type of a job's result, where that is known. `typing` has defaults only from Python 3.13.
-if TYPE_CHECKING:
-    import typing_extensions
-
-    Result = typing_extensions.TypeVar("Result", covariant=True, default=Any)
-else:
-    Result = TypeVar("Result", covariant=True)
 
 
 class Call[Result = Any]:

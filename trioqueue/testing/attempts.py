@@ -6,7 +6,7 @@ import queue
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 from functools import partial
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, Unpack, cast
 
 import attrs
 import trio
@@ -38,8 +38,6 @@ from trioqueue.model.states import State
 from trioqueue.model.steps import StoredStep
 from trioqueue.store.rows import json_text
 from trioqueue.testing.dry_run import DryRun, in_dry_run
-
-T = TypeVar("T")
 
 
 @attrs.frozen(kw_only=True)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 from functools import partial
 from itertools import count
 from time import monotonic, time_ns
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import attrs
 import psycopg
@@ -34,8 +34,6 @@ from trioqueue.store.connection.sessions import BlockingSession, OwnSession, Tra
 from trioqueue.store.schema import MigrationPolicy, check_schema
 from trioqueue.testing.attempts import execute_one
 from trioqueue.testing.isolation import IsolatedDatabase
-
-T = TypeVar("T")
 
 # No other process can see the lease, so it is never renewed.
 _LEASE_SECONDS = 86_400.0
@@ -72,7 +70,9 @@ class _LentDatabase(IsolatedDatabase):
         await check_schema(self._session, self.sql)
         return []
 
-    async def use(self, action: Callable[[OwnSession], Awaitable[T]], *, briefly: bool = True) -> T:
+    async def use[T](
+        self, action: Callable[[OwnSession], Awaitable[T]], *, briefly: bool = True
+    ) -> T:
         return await action(self._session)
 
     def borrow(self, *, briefly: bool = True) -> Checkout:

@@ -8,7 +8,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import trio
@@ -32,8 +32,6 @@ from trioqueue.store.connection.database import Database
 from trioqueue.store.connection.sessions import Session
 from trioqueue.store.schema import MigrationPolicy
 from trioqueue.testing.databases import database_url, empty_schema, server_url
-
-AnyApp = TypeVar("AnyApp", bound=App)
 
 ALL_EVENTS = 2**31 - 1
 
