@@ -2,6 +2,7 @@
 
 import os
 import signal
+import textwrap
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ import trioqueue
 from support.apps import PATIENCE, finish, sql, until
 from support.child_work import Do
 from support.in_child import is_alive
-from support.processes import script, wait_until
+from support.processes import python, script, wait_until
 
 SERVICE = """
     import os, sys, time
@@ -33,6 +34,17 @@ SERVICE = """
 
     if __name__ == "__main__":
         cooperate(app, *[Do(what, arguments) for what, *arguments in map(str.split, sys.argv[2:])])
+"""
+SUPERVISED = """
+    import trioqueue
+    from support.child_work import Do, do
+
+    app = trioqueue.App(shutdown_timeout=0.1)
+    app.handler(Do, runner="process")(do)
+
+    @app.task
+    async def ask():
+        await app.insert(Do("with_family", ["family", "busy_regex"]))
 """
 
 
@@ -103,6 +115,16 @@ def test_they_die_with_a_worker_that_is_killed(service, tmp_path, to_group):
     wait_until(family.exists)
     assert len(living(family)) == 6
     worker.signal(signal.SIGKILL, group=to_group)
+    wait_until(lambda: living(family) == [])
+
+
+def test_they_die_with_a_supervisor_that_is_killed(database_url, schema, tmp_path, reaped):
+    (tmp_path / "service.py").write_text(textwrap.dedent(SUPERVISED))
+    settings = {"TRIOQUEUE_DATABASE_URL": database_url, "TRIOQUEUE_SCHEMA": schema}
+    supervisor = reaped(python("-m", "trioqueue", "run", "service:app", cwd=tmp_path, **settings))
+    wait_until((family := tmp_path / "family").exists)
+    assert len(living(family)) == 6
+    supervisor.signal(signal.SIGKILL)
     wait_until(lambda: living(family) == [])
 
 
