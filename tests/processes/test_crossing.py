@@ -135,6 +135,21 @@ async def test_retry_on_judges_the_handlers_errors_and_not_a_dead_child(app):
     assert [(job.state, job.attempt) for job in jobs] == [("discarded", 3), ("discarded", 1)]
 
 
+async def test_a_child_that_dies_after_completing_its_job_is_not_said_to_have_failed(app, caplog):
+    def work(job):
+        with psycopg.connect(job.app.conninfo) as conn:
+            job.sync.complete(conn, "done")
+        os._exit(3)
+
+    in_child(app, Work, work)
+    async with app.running(signals=False):
+        job = await finish(app, Work())
+        await until(lambda: "exited with 3" in caplog.text)
+    assert (job.state, job.result, job.errors) == ("completed", "done", [])
+    [logged] = [record for record in caplog.records if record.levelno >= logging.WARNING]
+    assert "it stays completed" in logged.message
+
+
 async def test_a_handler_that_finishes_in_the_second_it_is_given_completes(app, tmp_path):
     started = FileEvent(tmp_path)
 

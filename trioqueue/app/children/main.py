@@ -19,9 +19,8 @@ from trioqueue.bridge.processes.channel import ChildEnd
 from trioqueue.bridge.processes.errors import pack_error
 from trioqueue.bridge.processes.logs import forward_logs
 from trioqueue.bridge.trio_thread import TrioThread
-from trioqueue.engine.context import RunContext
 from trioqueue.engine.execute.processes import messages
-from trioqueue.engine.execute.processes.serving import JobServer, RemoteClock
+from trioqueue.engine.execute.processes.serving import ChildContext, JobServer, RemoteClock
 from trioqueue.model.errors import ConfigurationError
 from trioqueue.model.service import begin_work, job_clock
 from trioqueue.model.tracebacks import log_error
@@ -87,7 +86,7 @@ def _open(app: App, channel: ChildEnd, control: int, stack: ExitStack) -> JobSer
     stack.enter_context(_plugins_open(app))
     stack.enter_context(client.database.attached())
     stack.enter_context(opening_on_demand(_setting_up))
-    context = RunContext(app, client.registry, client.database)
+    context = ChildContext(app, client.registry, client.database, channel)
     return JobServer(context, channel, control, progress.stopping)
 
 

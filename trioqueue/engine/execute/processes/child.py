@@ -94,6 +94,7 @@ class Call:
     done: trio.Event = attrs.Factory(trio.Event)
     answer: messages.Ended | None = None
     was_sent: bool = False
+    is_completing: bool = False
 
 
 class Child:
@@ -229,6 +230,8 @@ class Child:
                 call.context.run(call.mirror.enter, message)
             case messages.Leave() if call is not None:
                 call.mirror.leave(message.token)
+            case messages.Completing() if call is not None:
+                call.is_completing = True
             case messages.BeginShutdown():
                 self._begin_shutdown()
             case messages.Ready():

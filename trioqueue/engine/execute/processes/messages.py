@@ -48,6 +48,10 @@ class Ended(msgspec.Struct):
     has_leftovers: bool
 
 
+class Completing(msgspec.Struct):
+    """The handler is calling `job.complete`, which holds even if the child then dies."""
+
+
 class Enter(msgspec.Struct):
     """The job has begun a block that the worker mirrors, by the method of `Mirror` so named."""
 

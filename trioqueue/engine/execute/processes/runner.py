@@ -98,6 +98,8 @@ class ProcessRunner:
                     raise cancelled from self._killed(child, call, slot)
                 return _outcome(call.answer, attempt, cancelled)
             finally:
+                if call.answer is None:
+                    attempt.is_completing |= call.is_completing
                 call.mirror.leave_all()
                 self._give_back(child, call)
             if call.answer is not None:

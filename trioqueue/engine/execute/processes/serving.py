@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import Any
+from typing import Any, override
 
 import psutil
 import trio
@@ -20,12 +20,16 @@ from trioqueue.bridge.processes.errors import pack_error
 from trioqueue.bridge.processes.variables import set_variables
 from trioqueue.engine.context import RunContext
 from trioqueue.engine.execute.processes import messages
+from trioqueue.engine.registry import Registry
+from trioqueue.model.app_type import App
+from trioqueue.model.attempt import Attempt
 from trioqueue.model.errors import UsageError
 from trioqueue.model.job import Job
 from trioqueue.model.outcomes import Result, encode_result
 from trioqueue.model.running import running_job
 from trioqueue.model.service import clean_context, job_clock
 from trioqueue.model.tracebacks import free_frames
+from trioqueue.store.connection.database import Database
 
 
 class RemoteClock:
@@ -56,6 +60,19 @@ class RemoteClock:
             yield
         finally:
             self._channel.send(messages.Leave(token))
+
+
+class ChildContext(RunContext):
+    """What a `Job` reaches the database through, in a child."""
+
+    def __init__(self, app: App, registry: Registry, database: Database, channel: ChildEnd) -> None:
+        super().__init__(app, registry, database)
+        self._channel = channel
+
+    @override
+    async def complete(self, attempt: Attempt, conn: object, result: object) -> None:
+        self._channel.send(messages.Completing())
+        await super().complete(attempt, conn, result)
 
 
 class JobServer:
