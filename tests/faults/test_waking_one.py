@@ -60,8 +60,8 @@ async def test_slow_jobs_spread_though_one_worker_has_room_for_all(app, fleet):
 
 async def test_a_worker_that_stands_by_still_hears_of_a_cancellation(app, fleet):
     async with app.connect():
-        await chosen_worker(app, fleet, queue="Queue(1)")
-        jobs = await app.insert_many([Task(n=1, seconds=600)] * WORKERS)
-        await until(lambda: sum(run.n == 1 for run in fleet.runs) == WORKERS)
+        await chosen_worker(app, fleet, queue="Queue(2)")
+        jobs = await app.insert_many([Task(n=1, seconds=600)] * 2 * WORKERS)
+        await until(lambda: sum(run.n == 1 for run in fleet.runs) == 2 * WORKERS)
         await app.jobs.cancel_many(state="running")
         assert {job.state for job in await finish_all(app, jobs)} == {"cancelled"}
