@@ -2,7 +2,11 @@
 
 from trioqueue.store.sql import Sql
 
-_fill = Sql("trioqueue").fill
+
+def _fill(template):
+    # Not at import: the last release's processes import this module too, and have no `fill`.
+    return Sql("trioqueue").fill(template)
+
 
 _FINISHED = """
     insert into trioqueue.finished_job (

@@ -106,6 +106,7 @@ class Claims(RuleBasedStateMachine):
                 " values (%s, '', '{}', '{}', '1 hour', 2)",
                 [worker],
             )
+        self.inserts = 0
         self.cursors = {worker: Cursor() for worker in HANDLES}
         self.held, self.starts, self.number, self.now = [], Counter(), 0, 0.0
 
@@ -149,7 +150,7 @@ class Claims(RuleBasedStateMachine):
         self.declare(queue)
         self.insert(jobs)
 
-    @precondition(lambda self: self.number % 4 == 3)
+    @precondition(lambda self: self.inserts % 3 == 0)
     @rule(queue=QUEUES)
     def declare(self, queue):
         self.queue = queue
@@ -159,6 +160,7 @@ class Claims(RuleBasedStateMachine):
 
     @rule(jobs=JOBS)
     def insert(self, jobs):
+        self.inserts += 1
         self.app.sync.insert_many(jobs)
 
     @rule(jobs=JOBS)
@@ -241,7 +243,6 @@ class Claims(RuleBasedStateMachine):
         else:
             assert taken == best
 
-    @precondition(lambda self: self.held)
     @rule(which=st.integers(0, 50), count=st.integers(1, 6), how=st.sampled_from(list(ENDINGS)))
     def end(self, which, count, how):
         for _ in range(min(count, len(self.held))):

@@ -101,7 +101,7 @@ create function {schema}.raise_floors(
 )
 language plpgsql stable as $$
 declare
-    v_stop_at constant timestamptz := clock_timestamp() + interval '5 ms';
+    v_stop_at constant timestamptz := clock_timestamp() + {longest_scan};
     v_priority integer := {first_priority};
     v_known {schema}.place;
     v_from {schema}.place;
@@ -185,7 +185,7 @@ create function {schema}.next_jobs(
 ) returns {schema}.candidate[]
 language plpgsql stable as $$
 declare
-    v_stop_at constant timestamptz := clock_timestamp() + interval '5 ms';
+    v_stop_at constant timestamptz := clock_timestamp() + {longest_scan};
     v_cursor constant {schema}.place := (
         p_request.after_priority, to_timestamp(p_request.after_run_at), p_request.after_id
     );

@@ -120,6 +120,9 @@ from (
 -- Many times what an index look-up takes, unless it has to pass thousands of entries.
 interval '0.5 ms'
 
+-- name: longest_scan
+interval '5 ms'
+
 -- name: keys_before
 coalesce(sum(cardinality(keys)) over ahead, 0)
 
