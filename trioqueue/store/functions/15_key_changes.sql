@@ -7,11 +7,11 @@ language sql immutable
 return (queue).ordered or (queue).fair or num_nonnulls((queue).key_limit, (queue).key_rate) > 0;
 
 -- For jobs that have been inserted, have come to wait, or are about to end without running.
-create function {schema}.note_keys(p_rows tid[]) returns void
+create function {schema}.note_keys(p_rows tid[], p_are_new boolean default false) returns void
 language plpgsql {fixed_plans} set enable_sort = off as $$
 begin
-    insert into {schema}.key_change (queue, priority, kind, run_at, id, keys)
-    select queue, priority, kind, min(run_at), min(id), array_agg(key)
+    insert into {schema}.key_change (queue, priority, kind, run_at, id, keys, are_new)
+    select queue, priority, kind, min(run_at), min(id), array_agg(key), p_are_new
     from (
         select queue, priority, kind, key, min(run_at) as run_at, min(id) as id
         from {schema}.job where ctid = any(p_rows) and key is not null

@@ -67,7 +67,7 @@ begin
     select '[' || string_agg(id::text, ',') || ']', array_agg(keyed) filter (where keyed is not null)
     into v_ids, v_keyed from inserted;
     if v_keyed is not null then
-        perform {schema}.note_keys(v_keyed);
+        perform {schema}.note_keys(v_keyed, p_are_new => true);
     end if;
     perform {schema}.announce_groups(p_groups);
     return v_ids;
@@ -86,8 +86,8 @@ begin
     insert into {schema}.job (id, args, key, run_at, state, {options})
     select id, args, key, run_at, state, {options} from (select v.*) as new;
     if v.key is not null then
-        insert into {schema}.key_change (queue, priority, kind, run_at, id, keys)
-        values (v.queue, v.priority, v.kind, v.run_at, v.id, array[v.key]);
+        insert into {schema}.key_change (queue, priority, kind, run_at, id, keys, are_new)
+        values (v.queue, v.priority, v.kind, v.run_at, v.id, array[v.key], true);
     end if;
     return concat('[', v.id, ']', {schema}.announce(v.queue));
 end $$;
@@ -224,7 +224,7 @@ begin
     end loop;
 
     if v_keyed is not null then
-        perform {schema}.note_keys(v_keyed);
+        perform {schema}.note_keys(v_keyed, p_are_new => true);
     end if;
     if v_pending is not null then
         perform {schema}.release_dependants(v_pending);
@@ -248,7 +248,7 @@ begin
     )
     select array_agg(ctid) into v_keyed from inserted where key is not null;
     if v_keyed is not null then
-        perform {schema}.note_keys(v_keyed);
+        perform {schema}.note_keys(v_keyed, p_are_new => true);
     end if;
 end $$;
 

@@ -199,8 +199,20 @@ begin
             delete from {schema}.key_change where ctid = any(v_changes.rows) returning *
         )
         select array(
-                   select (unnest(keys), kind, priority, run_at, id, null)::{schema}.stale_key
-                   from consumed
+                   select (key, kind, priority, run_at, id, null)::{schema}.stale_key
+                   from (
+                       select key, kind, priority, min(run_at) as run_at, min(id) as id,
+                              bool_and(are_new) as are_new
+                       from (select unnest(keys) as key, * from consumed) as each
+                       group by key, kind, priority
+                   ) as change
+                   -- Jobs that join a key's backlog, as most do, change nothing.
+                   where (are_new and (
+                       select kind in (change.kind, '') and wake_at is null and id < change.id
+                          and (priority, run_at) <= (change.priority, change.run_at)
+                       from {schema}.key_state where queue = p_queue.name and key = change.key
+                       order by changed_at desc limit 1
+                   )) is not true
                ),
                array(select walk_after from consumed where keys is null)
         into v_stale, v_walks;

@@ -142,7 +142,7 @@ begin
     elsif v_list.address is not null then
         delete from {schema}.running_list where ctid = v_list.address;
     end if;
-    if v_took > {slow} + cardinality(limits.running) * interval '0.004 ms' then
+    if v_took > 4 * {slow} + cardinality(limits.running) * interval '0.004 ms' then
         insert into {schema}.running_list (queue, changed_at, valid_until, ids)
         select p_queue.name, clock_timestamp(), clock_timestamp() + least(greatest(200 * v_took, '1 second'), '1 minute'),
                limits.running

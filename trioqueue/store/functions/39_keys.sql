@@ -12,7 +12,7 @@ return coalesce(case when (p_queue).ordered then 1 else (p_queue).key_limit end,
 -- been claimed. `last_key` is the place of the last key that it examined, if there may be more.
 --
 -- A key costs several times what a job does. So a worker that is prefetching, and thus has quick
--- jobs, gets up to 8 of each from hundreds of keys, rather than one of each from thousands. In an
+-- jobs, gets up to 16 of each from fewer keys, rather than one of each from thousands. In an
 -- ordered queue those follow the key's first job, and the worker runs them one after another.
 --
 -- A job of an ordered key with an id above `p_last_id` is left alone: an earlier one may have been
@@ -28,7 +28,7 @@ declare
     v_wanted constant integer := p_limits.allowed;
     v_prefetched constant integer := greatest(v_wanted - p_request.free, 0);
     v_most constant integer := v_wanted + {spare_candidates};
-    v_fewer constant integer := least(greatest(p_request.free, v_wanted / 8, {fewest_keys}), v_most);
+    v_fewer constant integer := least(greatest(p_request.free, v_wanted / 16, {fewest_keys}), v_most);
     v_is_only_fair constant boolean :=
         not p_queue.ordered and num_nonnulls(p_queue.key_limit, p_queue.key_rate) = 0;
     v_running constant jsonb := p_limits.running_by_key;
@@ -48,13 +48,13 @@ begin
         ) as key_row
         order by priority, turn, id
     ), plan as materialized (
-        -- Followers overtake other keys' older jobs, so there are none unless all keys are near.
-        select in_rows, case when in_rows then v_fewer else v_most end as most
+        -- Followers overtake other keys' older jobs, so all keys must get theirs within 8 claims.
+        select in_rows, case when in_rows then greatest(v_fewer, ready / 8) else v_most end as most
         from (
-            select v_is_only_fair
+            select count(*), v_is_only_fair
                 or p_queue.ordered and v_prefetched > 0 and (p_queue.fair or count(*) < v_most)
             from ready where room > 0
-        ) as keys (in_rows)
+        ) as keys (ready, in_rows)
     ), keys as materialized (
         -- A key's share is the most that it needs if those before it have as many jobs to start.
         select *, case

@@ -230,10 +230,11 @@ begin
         v_report := v_shared;
 
         if v_queue.paused is not true then
-            -- One look spares most claims two: for delayed jobs and for retries.
+            -- With `state = any(...)`, the planner may filter, and so read all running jobs.
             if exists (
-                select from {schema}.job
-                where queue = v_request.queue and {is_not_ready} and state = any('{scheduled,retryable}')
+                select from {schema}.job where queue = v_request.queue and state = 'scheduled'
+                union all
+                select from {schema}.job where queue = v_request.queue and state = 'retryable'
             ) then
                 v_next_due := {schema}.promote(v_request.queue);
                 v_report := v_report || jsonb_build_object(

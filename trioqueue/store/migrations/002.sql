@@ -113,6 +113,8 @@ create table if not exists {schema}.key_change (
     xid xid8 not null default pg_current_xact_id(),
     kind text collate "C",
     keys text[] collate "C",
+    -- The jobs have just been inserted, so a key's earlier jobs are as they were.
+    are_new boolean,
     walk_after text collate "C",
     primary key (queue, priority, made_at, id)
 ) with (

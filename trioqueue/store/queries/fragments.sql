@@ -111,7 +111,7 @@ from (
 
 -- name: fewest_keys
 -- Up to this many ready keys, a claim goes round them all.
-250
+128
 
 -- name: keys_checked
 10
