@@ -153,8 +153,11 @@ begin
             select ctid, cardinality(keys) as size from {schema}.key_change
             where queue = p_queue and xid >= pg_snapshot_xmax(p_seen)
             union all
-            select ctid, cardinality(keys) from {schema}.key_change
-            where queue = p_queue and xid = any(array(select pg_snapshot_xip(p_seen)))
+            select late.* from pg_snapshot_xip(p_seen) as open_xid,
+            lateral (
+                select ctid, cardinality(keys) from {schema}.key_change
+                where queue = p_queue and xid = open_xid offset 0
+            ) as late
             limit v_most
         ) as unseen;
         if is_all then
