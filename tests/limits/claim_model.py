@@ -212,8 +212,9 @@ class Claims(RuleBasedStateMachine):
         taken = [by_id[attempt.id] for attempt in attempts]
         assert len(taken) <= wanted
         firsts = self.check_limits(worker, before, taken, may_prefetch=wanted > free)
-        has_read_all = "seen" in (report.bookmark or {}) or not report.limited
-        if cursor.is_rescan and has_read_all and (not report.surveyed or report.surveyed.is_done):
+        # Order is not promised past more changes or foreign keys than one claim reads.
+        bookmark = report.bookmark or {"seen": True}
+        if cursor.is_rescan and "seen" in bookmark and not bookmark.get("is_wide"):
             self.check_order(self.may_start(worker, before), firsts)
         if self.queue.key_rate:
             self.starts.update(job.key for job in taken)
@@ -256,7 +257,7 @@ class Claims(RuleBasedStateMachine):
     @rule(worker=WORKERS)
     def claim_all(self, worker):
         """A worker that does as its reports say leaves nothing that it could start."""
-        last_claim, held = self.number + 200, None
+        last_claim, held = self.number + 1000, None
         while held != len(self.held):
             held = len(self.held)
             self.claim(worker, 5, 5, pause=1)

@@ -45,6 +45,8 @@ create type {schema}.bookmark as (
     -- The first ready key, with its turn in `run_at`.
     first_key {schema}.place,
     has_keyless boolean,
+    -- The first keys begin with jobs that this worker cannot take, so it examines many more.
+    is_wide boolean,
     -- The last claim found nothing to take.
     is_idle boolean,
     -- Looking keys up has been slow, as it is past many dead rows.

@@ -241,6 +241,7 @@ begin
             ) as ends
         );
         bookmark.checked_at := v_now;
+        bookmark.is_wide := bookmark.is_wide and bookmark.is_idle;
     end if;
     if p_queue.key_rate is not null or bookmark.checked_at = v_now then
         select v_stale || array_agg((key, null, null, null, null, null)::{schema}.stale_key),

@@ -218,8 +218,12 @@ begin
         v_refreshed := {schema}.refresh_keys(p_queue, p_limits.stale, v_bookmark);
         v_bookmark := v_refreshed.bookmark;
         if p_ids is null and not v_refreshed.has_changed and (p_limits.last_key).id is not null then
-            -- None of those keys has a job for this worker, so its next claim goes on past them.
-            v_bookmark.first_key := p_limits.last_key;
+            -- None of those keys begins with a job for this worker. Its next claim examines more of
+            -- them, and if that finds nothing either, the one after goes on past them.
+            if v_bookmark.is_wide then
+                v_bookmark.first_key := p_limits.last_key;
+            end if;
+            v_bookmark.is_wide := true;
             report := report || '{"is_searching": true}';
         end if;
     end if;

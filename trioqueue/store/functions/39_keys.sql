@@ -27,8 +27,10 @@ language plpgsql as $$
 declare
     v_wanted constant integer := p_limits.allowed;
     v_prefetched constant integer := greatest(v_wanted - p_request.free, 0);
-    v_most constant integer := v_wanted + {spare_candidates};
-    v_fewer constant integer := least(greatest(p_request.free, v_wanted / 16, {fewest_keys}), v_most);
+    v_further constant integer := case when (p_limits.bookmark).is_wide then {keys_at_once} else 0 end;
+    v_most constant integer := v_wanted + {spare_candidates} + v_further;
+    v_fewer constant integer :=
+        least(greatest(p_request.free, v_wanted / 16, {fewest_keys}) + v_further, v_most);
     v_is_only_fair constant boolean :=
         not p_queue.ordered and num_nonnulls(p_queue.key_limit, p_queue.key_rate) = 0;
     v_running constant jsonb := p_limits.running_by_key;
@@ -128,6 +130,7 @@ begin
         select priority, round + p_queue.fair::integer as round, turn, id from placed where is_cut_short
         union all
         select priority, case when in_rows then v_most else 1 end, turn, id from last, plan
+        where v_further = 0
         order by 1, 2, 3, 4 limit 1
     ), chosen as materialized (
         select key, address, round, row_number() over () as rank from (
@@ -152,7 +155,7 @@ begin
                ) as keys
                group by key
            ) as stale,
-           exists (select from certain) as has_more,
+           exists (select from certain) or exists (select from last) as has_more,
            exists (select from ready where room <= 0) as is_held_back,
            (select (priority, turn, id)::{schema}.place from ready limit 1) as first_key,
            (select last::{schema}.place from last) as last_key
@@ -178,6 +181,7 @@ declare
     v_locked record;
 begin
     report := '{}';
+    limits.bookmark := v_bookmark;
     if p_request.is_rescan or v_bookmark.has_keyless then
         v_keyless := {schema}.next_jobs(p_request, true, limits.allowed + {spare_candidates});
         v_bookmark.has_keyless := v_keyless <> '{}';
