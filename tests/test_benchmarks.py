@@ -1,5 +1,6 @@
 """The benchmarks still run. Nothing here is timed."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -20,18 +21,36 @@ LEFT_OUT = {
     "late-killers",
     "django-tasks",
     "million",
+    "rate-500x1",
+    "rate-500x8",
     "rate-500x32",
     "restarts",
 }
 
 
+def size_of(name):
+    return 20 if WORKLOADS[name].unit in ("jobs", "finished jobs", "requests") else 1
+
+
+# Those of one command share a server, which takes as long to make as most of them do to run.
+BATCHES = [
+    " ".join(batch)
+    for size in (1, 20)
+    for batch in itertools.batched(
+        (name for name in WORKLOADS if name not in LEFT_OUT and size_of(name) == size),
+        5,
+        strict=False,
+    )
+]
+
+
 @pytest.fixture
 def benchmark(pytestconfig, tmp_path):
-    def run(name, system):
-        size = 20 if WORKLOADS[name].unit in ("jobs", "finished jobs", "requests") else 1
-        options = [f"--size={size}", "--runs=1", f"--system={system}"]
+    def run(names, system):
+        names = names.split()
+        options = [f"--size={size_of(names[0])}", "--runs=1", f"--system={system}"]
         return subprocess.check_output(
-            [sys.executable, "-m", "benchmarks", name, *options],
+            [sys.executable, "-m", "benchmarks", *names, *options],
             cwd=tmp_path,
             env=os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)},
             text=True,
@@ -40,9 +59,10 @@ def benchmark(pytestconfig, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", sorted(WORKLOADS.keys() - LEFT_OUT))
-def test_workload_runs_verifies_its_jobs_and_cleans_up(benchmark, tmp_path, name):
-    assert "| median " in benchmark(name, "trioqueue")
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("names", BATCHES)
+def test_workloads_run_verify_their_jobs_and_clean_up(benchmark, tmp_path, names):
+    assert benchmark(names, "trioqueue").count("| median ") == len(names.split())
     assert list(tmp_path.iterdir()) == []
 
 

@@ -25,7 +25,7 @@ begin
         from {schema}.claim_jobs(v_worker, v_claim, jsonb_build_array(jsonb_build_object(
             'queue', 'queue0', 'kinds', array['kind0'], 'wanted', 1000, 'free', 100,
             'after_priority', 0, 'after_run_at', v_at, 'after_id', v_id
-        )), null, false);
+        )), null);
         commit;
         exit when v_ids is null;
         -- The other's claim may hold a lock on some, which are then tried again.
