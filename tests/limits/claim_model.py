@@ -46,7 +46,7 @@ JOBS = st.lists(
         st.sampled_from([0, 0, 0, -1, 1]),
         st.sampled_from([0, 0, 0, 0, HOUR]),
     ),
-    min_size=1,
+    min_size=3,
     max_size=14,
 )
 WORKERS = st.sampled_from(list(HANDLES))
@@ -145,10 +145,10 @@ class Claims(RuleBasedStateMachine):
                 starts[job.key] += 1
         return found
 
-    @initialize(queue=QUEUES, jobs=JOBS)
-    def begin(self, queue, jobs):
+    @initialize(queue=QUEUES, jobs=JOBS, more=JOBS)
+    def begin(self, queue, jobs, more):
         self.declare(queue)
-        self.insert(jobs)
+        self.insert(jobs + more)
 
     @precondition(lambda self: self.inserts % 3 == 0)
     @rule(queue=QUEUES)
@@ -269,7 +269,8 @@ class Claims(RuleBasedStateMachine):
         assert is_full or not self.may_start(worker, jobs)
 
     def work_off(self):
-        for _ in range(3):
-            self.end(0, len(self.held), "completed")
+        for how in "released", "completed", "snoozed", "completed", "completed":
+            for worker in 1, 2, 2, 2:
+                self.claim_all(worker)
+            self.end(0, len(self.held), how)
             self.claim_all(2)
-            self.claim_all(1)

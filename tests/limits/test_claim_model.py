@@ -30,7 +30,14 @@ def shrink():
 # As if a backup's snapshot or other kinds' jobs made every scan slow, and as if nothing did.
 @pytest.mark.parametrize("slow", ["-1 hour", "1 hour"], ids=["slow scans", "quick scans"])
 def test_claims_follow_the_model(shrink, make_app, database_url, schema, slow):
-    shrink(SIZES | {"slow": f"interval '{slow}'", "longest_scan": "interval '1 hour'"})
+    shrink(
+        SIZES
+        | {
+            "slow": f"interval '{slow}'",
+            "longest_scan": "interval '1 hour'",
+            "mark_every": "interval '0'",
+        }
+    )
     app = make_app()
     trio.run(app.migrate)
     settings = hypothesis.settings(max_examples=40, stateful_step_count=30)

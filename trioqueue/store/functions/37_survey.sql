@@ -54,7 +54,7 @@ begin
         from unnest(v_open) as xid
     );
     survey.open_xids := v_open;
-    if (v_now.at < (survey.newer).at + interval '0.25 seconds') is not true then
+    if (v_now.at < (survey.newer).at + {mark_every}) is not true then
         survey.older := coalesce(survey.newer, v_now);
         survey.newer := v_now;
     end if;

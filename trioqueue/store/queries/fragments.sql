@@ -123,6 +123,9 @@ interval '0.5 ms'
 -- name: longest_scan
 interval '5 ms'
 
+-- name: mark_every
+interval '0.25 seconds'
+
 -- name: keys_before
 coalesce(sum(cardinality(keys)) over ahead, 0)
 
