@@ -143,3 +143,17 @@ async def test_prefetched_followers_go_back_at_a_shutdown(make_app):
         assert await app.jobs.list(state="running") == []
         assert (await app.queues.stats())["default"].completed == len(ran)
     assert ran == list(range(len(ran)))
+
+
+async def test_an_ordered_key_passes_between_the_processes_that_handle_its_kinds(make_app):
+    kinds, ran = [kind("first"), kind("second")], []
+    apps = [make_app(queues={"default": Queue(ordered=True)}, poll_interval=0.05) for _ in kinds]
+    for app, its in zip(apps, kinds, strict=True):
+        app.handler(its)(lambda job: ran.append(job.args.n))
+    async with apps[0].running(signals=False), apps[1].running(signals=False):
+        # Between others that wait, so that no look at the ends of the queue can find it.
+        await apps[0].insert_many([Work()] * 20, key="unhandled")
+        jobs = await apps[0].insert_many([kinds[n % 2](n) for n in range(8)], key="k")
+        await apps[0].insert_many([Work()] * 20, key="unhandled")
+        await finish_all(apps[0], jobs)
+    assert ran == list(range(8))
