@@ -55,7 +55,7 @@ async def test_a_job_that_turns_up_among_them_is_found(make_app):
             await app.jobs.retry(cancelled.id, conn=slow)
             await app.insert_many([Foreign()] * MANY, conn=None)
             for n in range(6):
-                await finish(app, Work(n), conn=None)
+                await finish(app, Work(n), conn=None, delay=0.2)
         await finish_all(app, [late, cancelled])
         await finish(app, Work(), run_at=datetime.now(UTC) - timedelta(days=1))
 

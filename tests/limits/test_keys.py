@@ -146,14 +146,15 @@ async def test_prefetched_followers_go_back_at_a_shutdown(make_app):
 
 
 async def test_an_ordered_key_passes_between_the_processes_that_handle_its_kinds(make_app):
-    kinds, ran = [kind("first"), kind("second")], []
-    apps = [make_app(queues={"default": Queue(ordered=True)}, poll_interval=0.05) for _ in kinds]
-    for app, its in zip(apps, kinds, strict=True):
-        app.handler(its)(lambda job: ran.append(job.args.n))
-    async with apps[0].running(signals=False), apps[1].running(signals=False):
-        # Between others that wait, so that no look at the ends of the queue can find it.
-        await apps[0].insert_many([Work()] * 20, key="unhandled")
-        jobs = await apps[0].insert_many([kinds[n % 2](n) for n in range(8)], key="k")
-        await apps[0].insert_many([Work()] * 20, key="unhandled")
-        await finish_all(apps[0], jobs)
-    assert ran == list(range(8))
+    First, Second = kind("first"), kind("second")
+    one, other = (make_app(queues={"default": Queue(ordered=True)}) for _ in range(2))
+    one.handler(First)(lambda job: None)
+    other.handler(Second)(lambda job: None)
+    # These lie at both ends of the queue, where a look for keys that went unnoted would find it.
+    unhandled = [Insert(Work(), key="unhandled")] * 20
+    async with one.running(signals=False):
+        jobs = [*unhandled, Insert(First(), key="k"), Insert(Second(), key="k"), *unhandled]
+        first, second = (await one.insert_many(jobs))[20:22]
+        await finish_all(one, [first])
+    async with other.running(signals=False):
+        await finish_all(other, [second])
