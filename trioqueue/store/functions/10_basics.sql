@@ -50,7 +50,7 @@ create function {schema}.tell_workers(message text) returns text
 language sql
 return concat(pg_notify('{channel}', message), pg_notify('{channel}_control', message));
 
--- Whether anyone is waiting for some job to finish.
+-- Whether anyone is waiting for some job to finish. With no subquery, so that callers inline it.
 create function {schema}.is_awaited() returns boolean
 language sql
-return (select last_value from {schema}.awaited_until) > date_part('epoch', now());
+return coalesce(pg_sequence_last_value('{schema}.awaited_until'), 0) > date_part('epoch', now());
