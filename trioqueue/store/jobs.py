@@ -11,7 +11,7 @@ from trioqueue.model.filters import Selection
 from trioqueue.model.records import JobRecord, Overrun, RecordWithoutResult, decode_errors
 from trioqueue.model.states import FINAL_STATES, State
 from trioqueue.store.connection.sessions import Session
-from trioqueue.store.rows import Queryable, column, fetch, id_array, state_array, value
+from trioqueue.store.rows import Queryable, column, fetch, fetch_json, id_array, state_array, value
 from trioqueue.store.sql import Sql
 
 
@@ -64,7 +64,8 @@ class Cancelled(msgspec.Struct):
 
 async def get(db: Queryable, ids: Iterable[int]) -> dict[int, JobRecord]:
     """By id, those that exist."""
-    return {row.id: _record(row) for row in await fetch(db, _Row, "get_jobs", [id_array(ids)])}
+    rows = await fetch_json(db, _Row, "get_jobs", [id_array(ids)])
+    return {row.id: _record(row) for row in rows}
 
 
 async def due_among(db: Queryable, ids: Iterable[int]) -> list[DueJob]:

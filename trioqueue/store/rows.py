@@ -26,8 +26,13 @@ async def fetch[T](db: Queryable, row: type[T], query: str, params: Params = Non
 
     They travel as JSON, because each driver has its own idea of a time, an array or a JSON value.
     """
+    return await fetch_json(db, row, db.sql.as_json(query), params)
+
+
+async def fetch_json[T](db: Queryable, row: type[T], query: str, params: Params) -> list[T]:
+    """The same, for a query that gives each row as JSON itself."""
     decode = _decoder(row).decode  # type: ignore[arg-type]
-    return [decode(text) for (text,) in await db.run(db.sql.as_json(query), params)]
+    return [decode(text) for (text,) in await db.run(query, params)]
 
 
 async def column(db: Queryable, query: str, params: Params = None) -> list[Any]:

@@ -193,11 +193,21 @@ $$;
 -- For `app.jobs.wait`: those of `p_ids` that are finished or gone. It also has workers notify
 -- whenever jobs finish, for at least the next `p_seconds`.
 create function {schema}.ended_among(p_ids bigint[], p_seconds integer) returns setof bigint
-language sql {fixed_plans} as $$
-    select setval('{schema}.awaited_until', date_part('epoch', now())::bigint + p_seconds + 10)
+language plpgsql {fixed_plans} as $$
+begin
+    perform setval('{schema}.awaited_until', date_part('epoch', now())::bigint + p_seconds + 10)
     from {schema}.awaited_until
     where last_value < date_part('epoch', now()) + p_seconds + 5;
 
+    return query
     select awaited from unnest(p_ids) as awaited
     where not exists (select from {schema}.job where id = awaited offset 0);
-$$;
+end $$;
+
+-- Each job as JSON. A function keeps its plan, which takes far longer to make than to run.
+create function {schema}.get_jobs(p_ids bigint[]) returns setof text
+language plpgsql stable {fixed_plans} as $$
+begin
+    return query
+    select to_json(job)::text from (select {record} from {schema}.any_job where id = any(p_ids)) as job;
+end $$;

@@ -4,7 +4,7 @@ priority, key, tags, metadata, errors::text, created_at, run_at, started_at, fin
 message_id, result_error, worker_id, suspicion, overrun
 
 -- name: get_jobs
-select {record} from {schema}.any_job where id = any(%s::bigint[])
+select {schema}.get_jobs(%s::bigint[])
 
 -- name: due_among
 select id, kind, queue, key from {schema}.job
