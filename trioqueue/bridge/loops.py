@@ -124,12 +124,17 @@ class LocalEvent:
 
 
 class Flag:
-    """A one-shot event that any thread may set and any loop, or none, may wait for."""
+    """A one-shot event that any thread may set and any loop, or none, may wait for.
 
-    __slots__ = ("_is_set", "_wakers")
+    One that no signal handler sets may say so. It then wakes a task of the setter's own trio loop
+    directly, which spares two system calls and a pass of the loop.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_is_set", "_is_signal_safe", "_wakers")
+
+    def __init__(self, *, signal_safe: bool = True) -> None:
         self._is_set = False
+        self._is_signal_safe = signal_safe
         self._wakers: set[Callable[[], object]] = set()
 
     def is_set(self) -> bool:
@@ -168,6 +173,10 @@ class Flag:
         event, token = trio.Event(), trio.lowlevel.current_trio_token()
 
         def wake() -> None:
+            is_direct = not self._is_signal_safe and trio.lowlevel.in_trio_task()
+            if is_direct and trio.lowlevel.current_trio_token() is token:
+                event.set()
+                return
             with suppress(trio.RunFinishedError):
                 token.run_sync_soon(event.set)
 

@@ -31,7 +31,7 @@ class Permits:
             if self.free:
                 self.free -= 1
                 return True
-            turn = Flag()
+            turn = Flag(signal_safe=False)
             self._waiters[turn] = None
         try:
             while not await turn.wait(timeout):

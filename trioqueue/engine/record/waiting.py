@@ -88,7 +88,11 @@ class Waiter:
         # This process has saved an outcome of its job.
         self.is_nudged = False
         self.record: JobRecord | None = None
-        self.woken = Flag()
+        self.rest()
+
+    def rest(self) -> None:
+        """From now on, it is to be woken anew."""
+        self.woken = Flag(signal_safe=False)
 
 
 class Watch:
@@ -132,7 +136,7 @@ class Watch:
                     raise TimeoutError(f"job {id} has not finished yet")
                 with self._lock:
                     self._watcher = self._watcher or waiter
-                    waiter.woken = Flag()
+                    waiter.rest()
                 if self._watcher is waiter:
                     await self._watch(id, waiter, deadline)
                 elif not waiter.ended:
@@ -160,7 +164,8 @@ class Watch:
         while not waiter.ended and (left := deadline - monotonic()) > 0:
             with self._lock:
                 if waiter.is_nudged and not waiter.ended:  # or it would never pause again
-                    waiter.is_nudged, waiter.woken = False, Flag()
+                    waiter.is_nudged = False
+                    waiter.rest()
             pause = min(next(follow_ups, self._poll_interval), self._poll_interval, left)
             try:
                 async with give_up_after(min(left, pause + _LONGEST_TRY)):
@@ -182,7 +187,8 @@ class Watch:
             with suppress(*_TRANSIENT):
                 async with give_up_after(min(deadline - monotonic(), _LONGEST_TRY)):
                     if waiter.is_nudged:
-                        waiter.is_nudged, waiter.woken = False, Flag()
+                        waiter.is_nudged = False
+                        waiter.rest()
                         await self._read([id])
                     else:
                         await self._check()

@@ -207,7 +207,8 @@ begin
         where ctid = any(array(
             select ctid from {schema}.finished_job
             where id = any(array(select id from rest)) and worker_id = p_worker
-              and state = 'completed' and num_nonnulls(result, result_error) = 0
+              and (state = 'completed') is true and num_nonnulls(result, result_error) = 0
+              and p_results is not null
               and p_results ? {schema}.token(claim, id)
             for update skip locked
         ))
