@@ -90,8 +90,6 @@ class QueueReport(msgspec.Struct, kw_only=True):
     surveyed: Surveyed | None = None
     bookmark: Opaque = None
     ordered: bool = False
-    # Its jobs' ids in the order in which they are to start, if that is not by priority and age.
-    turns: list[int] | None = None
 
 
 class Claimed(msgspec.Struct):
@@ -143,21 +141,21 @@ async def claim(
     rows, answers = await db.run("claim_jobs", params), []
     set_aside = [
         id
-        for _, ids, _, args, *_ in rows
+        for _, _, ids, _, args, *_ in rows
         if ids and None in args
         for id, text in zip(ids, args, strict=True)
         if text is None
     ]
     large_args = await _large_args(db, set_aside)
-    for request, (text, ids, *columns) in zip(requests, rows, strict=False):
+    for request, (text, turns, ids, *columns) in zip(requests, rows, strict=False):
         report, attempts = _decode_report(text), []
         if ids:
             attempts = list(map(Attempt, repeat(make_claim(request, report)), ids, *columns))
         if set_aside:
             attempts = [attempt for attempt in attempts if _complete_args(attempt, large_args)]
-        if report.turns:
+        if turns:
             by_id = {attempt.id: attempt for attempt in attempts}
-            attempts = [by_id[id] for id in report.turns if id in by_id]
+            attempts = [by_id[id] for id in turns if id in by_id]
         answers.append(Claimed(report, attempts))
     return answers
 

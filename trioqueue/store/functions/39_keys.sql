@@ -150,8 +150,8 @@ begin
                       -- The row must not stand behind the key's next job, nor hide it from its kind.
                       or p_queue.ordered and (first_odd is not null or cardinality(jobs) <= share)
                    union all
-                   select key, v_now + rank * interval '1 microsecond' from chosen
-                   where p_queue.fair and rank <= v_wanted
+                   select key, v_now + max(rank) * interval '1 microsecond' from chosen
+                   where p_queue.fair and rank <= v_wanted group by key
                ) as keys
                group by key
            ) as stale,
@@ -168,7 +168,7 @@ end $$;
 -- Chooses and locks the jobs to claim. `report` is for the worker.
 create function {schema}.pick_by_key(
     p_queue {schema}.queue, p_request {schema}.claim_request, inout limits {schema}.limits,
-    out rows tid[], out report jsonb
+    out rows tid[], out turns bigint[], out report jsonb
 )
 language plpgsql as $$
 declare
@@ -222,7 +222,5 @@ begin
             else {schema}.position_of(v_keyless[1], -1)
         end
     );
-    if p_queue.fair or p_queue.ordered then
-        report := report || jsonb_build_object('turns', v_locked.ids);
-    end if;
+    turns := case when p_queue.fair or p_queue.ordered then v_locked.ids end;
 end $$;

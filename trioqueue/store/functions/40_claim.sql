@@ -172,12 +172,13 @@ begin
 end $$;
 
 -- Claims from several queues, and gives a row for each: a report on the queue, and a column of
--- values for each field of its jobs, in running order. No row at all means that it was refused.
+-- values for each field of its jobs, by priority and age. `turns` has their ids in running order, if
+-- that may be another. No row at all means that it was refused.
 -- `p_capacities` says, by runner, how many jobs it can take over all the queues.
 create function {schema}.claim_jobs(
     p_worker bigint, p_claim bigint, p_requests jsonb, p_capacities jsonb
 ) returns table (
-    report text, ids bigint[], kinds text[], encoded_args text[], attempts integer[],
+    report text, turns bigint[], ids bigint[], kinds text[], encoded_args text[], attempts integer[],
     most_attempts integer[], priorities integer[], run_times float8[], creation_times float8[],
     keys text[], all_details text[], message_ids bigint[], args_versions integer[]
 )
@@ -226,7 +227,7 @@ begin
         v_rated := num_nonnulls(v_queue.rate, v_queue.key_rate) > 0;
         v_by_key := {schema}.heeds_keys(v_queue) is true;
         v_limited := v_rated or v_by_key or v_queue.global_limit is not null;
-        v_rows := null; v_allowed := null; v_next_due := null;
+        v_rows := null; v_allowed := null; v_next_due := null; turns := null;
         v_report := v_shared;
 
         if v_queue.paused is not true then
@@ -276,7 +277,8 @@ begin
             end if;
             if v_by_key then
                 v_keyed := {schema}.pick_by_key(v_queue, v_request, v_limits);
-                v_limits := v_keyed.limits; v_rows := v_keyed.rows; v_report := v_report || v_keyed.report;
+                v_limits := v_keyed.limits; v_rows := v_keyed.rows; turns := v_keyed.turns;
+                v_report := v_report || v_keyed.report;
             else
                 v_picked := {schema}.pick(v_request, v_allowed);
                 v_rows := v_picked.rows; v_report := v_report || v_picked.report;
