@@ -35,7 +35,9 @@ declare
         not p_queue.ordered and num_nonnulls(p_queue.key_limit, p_queue.key_rate) = 0;
     v_running constant jsonb := p_limits.running_by_key;
     v_now constant timestamptz := clock_timestamp();
-    v_found record;
+    v_served text[];
+    v_outdated text[];
+    v_ends {schema}.place[];
 begin
     with ready as materialized (
         select key_row.*, {schema}.key_room(p_queue, v_running, key) as room
@@ -102,16 +104,26 @@ begin
             where p_queue.ordered and keys.room > 0
             limit 1
         ) as next on true
+    ), last as (
+        select priority, turn, id from keys where rank = (select most from plan)
+    ), certain as materialized (
+        -- Past a key's share, or past the last key, lie jobs that have not been seen.
+        select (job).priority, case when p_queue.fair then share + 1 else 1 end,
+               case when p_queue.fair then turn else (job).run_at end, (job).id
+        from examined, lateral (select jobs[share]) as cut (job)
+        where share < room and cardinality(jobs) = share
+        union all
+        select priority, case when in_rows then v_most else 1 end, turn, id from last, plan
+        where v_further = 0
+        order by 1, 2, 3, 4 limit 1
     ), placed as (
-        select key, (job).address, (job).fits and ((job).id <= p_last_id) is not false as may_start,
-               (job).priority,
+        select key, (job).address, (job).priority,
                case when p_queue.fair or p_queue.ordered and key <> '' then nth else 1 end as round,
-               case when p_queue.fair then turn else (job).run_at end as turn, (job).id,
-               nth = share and share < room as is_cut_short
+               case when p_queue.fair then turn else (job).run_at end as turn, (job).id
         from (
-            select key, turn, share, room, unnest(jobs) as job, generate_subscripts(jobs, 1) as nth
+            select key, turn, unnest(jobs) as job, generate_subscripts(jobs, 1) as nth
             from (
-                select key, turn, share, room,
+                select key, turn,
                        jobs[:least(share, case when first_odd > 1 then first_odd - 1 else first_odd end)]
                 from examined
                 union all
@@ -119,50 +131,52 @@ begin
                     select turn from {schema}.key_state
                     where p_queue.fair and queue = p_queue.name and key = ''
                     order by changed_at desc limit 1
-                ), '-infinity'), v_most, v_most, p_keyless
+                ), '-infinity'), p_keyless
                 where p_keyless <> '{}'
+                offset 0
             ) as sources
         ) as jobs
-    ), last as (
-        select priority, turn, id from keys where rank = (select most from plan)
-    ), certain as materialized (
-        -- Past a key's share, or past the last key, lie jobs that have not been seen.
-        select priority, round + p_queue.fair::integer as round, turn, id from placed where is_cut_short
-        union all
-        select priority, case when in_rows then v_most else 1 end, turn, id from last, plan
-        where v_further = 0
-        order by 1, 2, 3, 4 limit 1
-    ), chosen as materialized (
-        select key, address, round, row_number() over () as rank from (
-            select key, address, round from placed
-            where may_start and ((priority, round, turn, id) > (select * from certain)) is not true
-            order by priority, round, turn, id limit v_most
-        ) as in_order
+        where (job).fits and ((job).id <= p_last_id) is not false
     )
-    select array(select address from chosen) as rows,
-           array(select address from chosen where p_queue.ordered and (round = 1 or key = '')) as firsts,
+    select coalesce(array_agg(address), '{}'),
+           array_agg(address) filter (where p_queue.ordered and (round = 1 or key = '')),
+           array_agg(key) filter (where p_queue.fair),
            array(
-               select (key, null, null, null, null, max(turn))::{schema}.stale_key from (
-                   select key, null::timestamptz as turn from examined
-                   where exists (select from last) or jobs is null
-                      -- The more keys there are, the fewer dead rows each has gathered.
-                      or changed_at < v_now - (select 0.2 + count(*) / 2000.0 from keys) * interval '1 s'
-                      -- The row must not stand behind the key's next job, nor hide it from its kind.
-                      or p_queue.ordered and (first_odd is not null or cardinality(jobs) <= share)
-                   union all
-                   select key, v_now + max(rank) * interval '1 microsecond' from chosen
-                   where p_queue.fair and rank <= v_wanted group by key
-               ) as keys
-               group by key
-           ) as stale,
-           exists (select from certain) or exists (select from last) as has_more,
-           exists (select from ready where room <= 0) as is_held_back,
-           (select (priority, turn, id)::{schema}.place from ready limit 1) as first_key,
-           (select last::{schema}.place from last) as last_key
-    into v_found;
-    rows := v_found.rows; firsts := v_found.firsts; stale := v_found.stale;
-    has_more := v_found.has_more; is_held_back := v_found.is_held_back;
-    first_key := v_found.first_key; last_key := v_found.last_key;
+               select key from examined
+               where exists (select from last) or jobs is null
+                  -- The more keys there are, the fewer dead rows each has gathered.
+                  or changed_at < v_now - (select 0.2 + count(*) / 2000.0 from keys) * interval '1 s'
+                  -- The row must not stand behind the key's next job, nor hide it from its kind.
+                  or p_queue.ordered and (first_odd is not null or cardinality(jobs) <= share)
+           ),
+           exists (select from certain) or exists (select from last),
+           exists (select from ready where room <= 0),
+           array[
+               (select (priority, turn, id)::{schema}.place from ready limit 1),
+               (select last::{schema}.place from last)
+           ]
+    into rows, firsts, v_served, v_outdated, has_more, is_held_back, v_ends
+    from (
+        select key, address, round from placed
+        where ((priority, round, turn, id) > (select * from certain)) is not true
+        order by priority, round, turn, id limit v_most
+    ) as chosen;
+
+    first_key := v_ends[1];
+    last_key := v_ends[2];
+    if v_served is not null or v_outdated <> '{}' then
+        stale := array(
+            select (
+                key, null, null, null, null, v_now + max(rank) * interval '1 microsecond'
+            )::{schema}.stale_key
+            from (
+                select * from unnest(v_served[:v_wanted]) with ordinality
+                union all
+                select unnest(v_outdated), null
+            ) as keys (key, rank)
+            group by key
+        );
+    end if;
 end $$;
 
 -- Chooses and locks the jobs to claim. `report` is for the worker.
