@@ -150,7 +150,7 @@ def test_signals_while_the_embedded_database_starts_leave_no_process(run, tmp_pa
     wait_until(lambda: not running_in(tmp_path))
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
 def test_a_signal_while_the_app_is_imported_ends_the_command_quietly(run, number, code):
     process = run("say('importing'); wait_for_file('never')")
     process.expect("importing")

@@ -77,7 +77,12 @@ def command(
         sys.exit(trio.run(prepare().serve).code)
     if processes is not None:
         sys.exit(_supervise_many(prepare(), arguments, processes))
-    sys.exit(_supervise_one(arguments if listen is None else [f"--listen={listen}", *arguments]))
+    code = _supervise_one(arguments if listen is None else [f"--listen={listen}", *arguments])
+    if code == 128 + signal.SIGTERM:
+        # systemd takes death by SIGTERM for a clean stop, but not this exit code.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+    sys.exit(code)
 
 
 def _prepare(target: str, names: list[str], listen: str | None, adopt: bool) -> App:
