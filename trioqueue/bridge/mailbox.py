@@ -15,7 +15,14 @@ class Mailbox:
 
     def post(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
-        if not self._awake:
+        self.send()
+
+    def hold(self, callback: Callable[[], None]) -> None:
+        """It may wait until someone calls `send`."""
+        self._callbacks.append(callback)
+
+    def send(self) -> None:
+        if self._callbacks and not self._awake:
             self._awake = True
             with suppress(RuntimeError):  # that loop has ended
                 self._wake(self._deliver)

@@ -3,6 +3,7 @@
 import contextvars
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -56,12 +57,19 @@ def _start_daemon(serve: Callable[[], None]) -> None:
 
 
 class Threads:
-    """Starts one for each call that finds none free; the caller bounds the calls in flight."""
+    """Starts one for each call that finds none free; the caller bounds the calls in flight.
+
+    Waking a thread costs more than a quick call. So only one is being woken at a time: it wakes the
+    next if calls are left, and then takes them itself for as long as it finds any.
+    """
 
     def __init__(self, start_thread: Callable[[Callable[[], None]], None] | None = None) -> None:
         self._start_thread = start_thread or _start_daemon
         self._to_trio = Mailbox(trio.lowlevel.current_trio_token().run_sync_soon)
-        self._to_run: queue.SimpleQueue[ThreadCall | None] = queue.SimpleQueue()
+        self._to_run: deque[ThreadCall] = deque()
+        # False ends the thread that gets it.
+        self._wakeups: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._is_waking = False
         self._in_flight: set[ThreadCall] = set()
         self._started = 0
         self._closed = False
@@ -72,7 +80,8 @@ class Threads:
             self._start_thread(self._serve)
             self._started += 1
         self._in_flight.add(call)
-        self._to_run.put(call)
+        self._to_run.append(call)
+        self._wake_one()
         await trio.lowlevel.wait_task_rescheduled(call.abort)
         if self._closed:
             call.check_cancelled()
@@ -86,13 +95,34 @@ class Threads:
         for call in tuple(self._in_flight):
             self._resume(call)
         for _ in range(self._started):
-            self._to_run.put(None)
+            self._wakeups.put(False)
+
+    def _wake_one(self) -> None:
+        if not self._is_waking:
+            self._is_waking = True
+            self._wakeups.put(True)
 
     def _serve(self) -> None:
-        while (call := self._to_run.get()) is not None:
-            call.run()
-            self._to_trio.post(partial(self._resume, call))
-            del call  # or an idle thread would keep its last job's args and result
+        while self._wakeups.get():
+            self._is_waking = False
+            self._to_trio.send()
+            while self._run_next():
+                pass
+
+    def _run_next(self) -> bool:
+        try:
+            call = self._to_run.popleft()
+        except IndexError:
+            self._to_trio.send()
+            return False
+        if self._to_run:
+            self._wake_one()  # in case this call blocks
+        call.run()
+        # If the next call blocks, the thread that is being woken sends this on.
+        self._to_trio.hold(partial(self._resume, call))
+        if not self._is_waking:
+            self._to_trio.send()
+        return True
 
     def _resume(self, call: ThreadCall) -> None:
         if call in self._in_flight:

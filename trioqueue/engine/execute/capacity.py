@@ -2,15 +2,27 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from operator import attrgetter
 
 from trioqueue.engine.execute.buffer import QueueBuffer
 from trioqueue.engine.execute.prefetch import PrefetchEstimator
 
 
 class RunnerCapacity:
-    """Counts the jobs of `kinds` that are running, and says how many more to claim."""
+    """Counts the jobs of `kinds` that are running, and says how many more to claim.
 
-    def __init__(self, size: int, kinds: Collection[str], buffers: Sequence[QueueBuffer]) -> None:
+    `is_sole` means that the process has no other kinds.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        kinds: Collection[str],
+        buffers: Sequence[QueueBuffer],
+        *,
+        is_sole: bool = False,
+    ) -> None:
+        self._is_sole = is_sole
         self.kinds = frozenset(kinds)
         self.size = self.usual_size = size
         self._buffers = buffers
@@ -29,15 +41,16 @@ class RunnerCapacity:
                 buffer.idle_slots.unpark()
 
     def wanted(self, now: float, most_prefetched: int) -> int:
-        waiting = sum(
-            attempt.kind in self.kinds
-            for buffer in self._buffers
-            for attempt in tuple(buffer.waiting)
-        )
+        waiting = sum(map(self._count_waiting, self._buffers))
         if waiting > self._prefetch.size // 2:
             return 0
         prefetched = self._prefetch.estimate(now, self.size, most_prefetched)
         return max(self.size - self._busy + prefetched - waiting, 0)
+
+    def _count_waiting(self, buffer: QueueBuffer) -> int:
+        if self._is_sole:
+            return len(buffer.waiting)
+        return sum(map(self.kinds.__contains__, map(attrgetter("kind"), tuple(buffer.waiting))))
 
     def take(self, buffer: QueueBuffer) -> bool:
         """For a job that has just left `buffer`. False if it must go back and wait."""

@@ -73,7 +73,9 @@ class Executor:
         for name, runner in runners.items():
             kinds = [kind for kind, handler in registry.handlers.items() if handler.runner == name]
             if kinds and runner.capacity is not None:
-                self.capacities[name] = RunnerCapacity(runner.capacity, kinds, buffers)
+                self.capacities[name] = RunnerCapacity(
+                    runner.capacity, kinds, buffers, is_sole=len(kinds) == len(registry.handlers)
+                )
         self._routes = {
             kind: Route(handler, runners[handler.runner], self.capacities.get(handler.runner))
             for kind, handler in registry.handlers.items()
