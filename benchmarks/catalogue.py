@@ -34,6 +34,7 @@ from benchmarks.workloads import (
     single_insert,
     steady,
     supervisor,
+    takeover,
     upgrade,
 )
 
@@ -89,6 +90,7 @@ WORKLOADS = {
     "rate-50x8": _rate(50, 8),
     "rate-500x8": _rate(500, 8),
     "rate-500x32": _rate(500, 32),
+    "takeover": Workload(takeover.measure, 3, unit="rounds", runs=1),
     "concurrent-inserts": Workload(concurrent_inserts.measure, 5_000, RELEASED),
     "complete": Workload(handlers.measure_completing, 10_000, RELEASED),
     "nested-inserts": Workload(nested_inserts.measure, 30_000, RELEASED),
