@@ -167,6 +167,15 @@ class Claims(RuleBasedStateMachine):
     def insert_without_committing(self, jobs):
         self.app.sync.insert_many(jobs, conn=self.slow)
 
+    @rule(job=JOBS.map(lambda jobs: jobs[0]))
+    def insert_as_the_first_release_does(self, job):
+        with self.conn.transaction():
+            self.app.sync.insert_many([job], conn=self.conn)
+            self.conn.execute(
+                f"delete from {self.schema}.key_change where xid = pg_current_xact_id()"
+            )
+            self.conn.execute(self.db.sql.fill("select {schema}.note_all_keys('default', '')"))
+
     @rule()
     def commit(self):
         self.slow.commit()
@@ -188,7 +197,7 @@ class Claims(RuleBasedStateMachine):
         """`pause` decides whether it goes on from its cursor, rescans, or forgets all it knew."""
         self.now += pause
         self.number += 1
-        before, cursor, free = self.jobs(), self.cursors[worker], min(free, wanted)
+        before, cursor = self.jobs(), self.cursors[worker]
         cursor.begin(self.now)
         request = claims.ClaimRequest(
             queue="default",

@@ -13,6 +13,19 @@ Foreign = kind("foreign")
 MANY = 30_000
 
 
+async def test_those_of_a_limited_key_are_not_read_again_and_again(make_app, database_url, schema):
+    url = f"{database_url}&application_name={schema}"
+    app = make_app(url, queues={"default": Queue(key_limit=2)})
+    app.handler(Work)(lambda job: None)
+    async with app.connect():
+        await app.insert_many([Foreign()] * MANY, key="k")
+    before = await rows_read(database_url, schema)
+    async with app.running(signals=False):
+        for _ in range(25):
+            await finish(app, Work(), key="k")
+    assert await rows_read(database_url, schema) - before < 8 * MANY
+
+
 @pytest.mark.parametrize("why", ["no handler", "no free thread"])
 async def test_they_are_not_read_again_and_again(make_app, database_url, schema, why):
     app = make_app(f"{database_url}&application_name={schema}", threads=1)

@@ -5,7 +5,18 @@ import pytest
 import trio
 
 import trioqueue
-from support.apps import Work, at_once, finish, finish_all, kind, reaches, rows_read, sql, until
+from support.apps import (
+    Work,
+    at_once,
+    finish,
+    finish_all,
+    kind,
+    private,
+    reaches,
+    rows_read,
+    sql,
+    until,
+)
 from trioqueue import Insert, Queue, Rate
 
 
@@ -158,3 +169,37 @@ async def test_an_ordered_key_passes_between_the_processes_that_handle_its_kinds
         await finish_all(one, [first])
     async with other.running(signals=False):
         await finish_all(other, [second])
+
+
+@pytest.mark.parametrize(
+    "limits", [{"key_limit": 2}, {"key_rate": Rate(100)}, {"fair": True}], ids=str
+)
+async def test_jobs_that_a_transaction_holds_keep_no_other_waiting(make_app, limits):
+    app = make_app(queues={"default": Queue(1, **limits)})
+    app.handler(Work)(lambda job: None)
+    async with app.connect():
+        await app.insert_many([Work()] * 50, key="a", tags=["held"])
+        free = await app.insert_many([Insert(Work(), key=key) for key in "ab"])
+        async with app.transaction() as conn, trio.open_nursery() as nursery:
+            await app.jobs.cancel_many(tag="held", conn=conn)
+
+            async def work():
+                async with app.running(signals=False):
+                    await finish_all(app, free)
+
+            nursery.start_soon(work)
+
+
+async def test_a_claim_that_read_the_limits_just_before_they_changed_misses_its_turn(
+    make_app, database_url, schema
+):
+    async with make_app(queues={"default": Queue(ordered=True)}).running(signals=False):
+        pass
+    allowed = f"""
+        select ({private(schema, "read_limits")}(
+            jsonb_populate_record(queue, %s),
+            jsonb_populate_record(null::{private(schema, "claim_request")}, '{{"wanted": 1}}'), 1
+        )).allowed from {schema}.queue
+    """
+    assert sql(database_url, allowed, ["{}"]) == [(1,)]
+    assert sql(database_url, allowed, ['{"ordered": false, "key_limit": 2}']) == [(None,)]

@@ -88,7 +88,9 @@ begin
             where queue = p_request.queue and state = 'available' and {is_surveyed}
             order by priority, run_at, id
         )
-        select least(floor, (select appeared::{schema}.place from appeared where priority = floor.priority))
+        select least(floor, (
+            select appeared::{schema}.place from appeared where priority = floor.priority
+        ))
         from unnest(p_survey.floors) as floor
     );
 end $$;

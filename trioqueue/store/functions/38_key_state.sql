@@ -18,7 +18,7 @@ declare
     v_first {schema}.place;
 begin
     with looked as materialized (
-        select stale.key, old.address, old.content as old, new.*,
+        select stale.key, old.address, old.content as old, new.*, old.skip_kinds, skip.*,
                (new.priority is not null or new.keep and not bound.has_expired) as is_needed
         from unnest(p_keys) as stale
         left join lateral (
@@ -32,7 +32,15 @@ begin
                    case when old.key is null then '-infinity' else least(old.run_at, stale.run_at) end,
                    case when old.key is null then 0 else least(old.id, stale.id) end,
                    num_nonnulls(old.priority, stale.id, stale.turn) = 0
-        ) as bound (priority, run_at, id, has_expired)
+        ) as bound (priority, run_at, id, has_expired),
+        lateral (select old.skip_id is not null and stale.kind = any(old.skip_kinds || array['']))
+            as its (lowers_skip),
+        lateral (
+            select lowers_skip,
+                   least(old.skip_priority, case when lowers_skip then stale.priority end),
+                   least(old.skip_run_at, case when lowers_skip then stale.run_at end),
+                   least(old.skip_id, case when lowers_skip then stale.id end)
+        ) as skip (is_lowered, skip_priority, skip_run_at, skip_id)
         left join lateral (
             (select priority, run_at, id, kind, true as is_available from {schema}.job
              where not p_queue.ordered and queue = p_queue.name and key = stale.key
@@ -79,15 +87,17 @@ begin
     ), changed as materialized (
         select * from looked
         where case when not is_needed then address is not null
-                   else wake_at is not null
+                   else wake_at is not null or is_lowered
                        or old is distinct from (kind, priority, run_at, id, turn, true) end
     ), deleted as (
         delete from {schema}.key_state where ctid = any(array(select address from changed))
     ), inserted as (
-        insert into {schema}.key_state
-            (queue, key, changed_at, kind, priority, run_at, id, turn, wake_at, keep)
+        insert into {schema}.key_state (
+            queue, key, changed_at, kind, priority, run_at, id, turn, wake_at, keep,
+            skip_kinds, skip_priority, skip_run_at, skip_id
+        )
         select p_queue.name, key, clock_timestamp(), coalesce(kind, ''), priority, run_at, id, turn,
-               wake_at, keep
+               wake_at, keep, skip_kinds, skip_priority, skip_run_at, skip_id
         from changed where is_needed
     )
     select min(priority) filter (where wake_at is null), min(turn) filter (where wake_at is null), 0,
@@ -102,6 +112,32 @@ begin
     end if;
 end $$;
 
+-- Notes in these keys' rows where their first jobs of the worker's kinds are, so that later claims
+-- need not pass the jobs of other kinds again.
+create function {schema}.skip_other_kinds(p_request {schema}.claim_request, p_keys text[]) returns void
+language plpgsql as $$
+begin
+    update {schema}.key_state as its
+    set (skip_kinds, skip_priority, skip_run_at, skip_id) = (
+        select p_request.kinds, coalesce(min(priority), 2147483647), coalesce(min(run_at), 'infinity'),
+               coalesce(min(id), 9223372036854775807)
+        from (
+            select priority, run_at, id from {schema}.job
+            where queue = its.queue and key = its.key and state = 'available'
+              and (priority, run_at, id) >= (its.priority, its.run_at, its.id)
+              and kind = any(p_request.kinds)
+            order by priority, run_at, id limit 1
+        ) as first
+    )
+    where ctid = any(array(
+        select address from unnest(p_keys) as wanted (key),
+        lateral (
+            select ctid from {schema}.key_state where queue = p_request.queue and key = wanted.key
+            order by changed_at desc limit 1
+        ) as found (address)
+    ));
+end $$;
+
 -- Goes through the next keys that have available jobs, for the walks that are to begin after
 -- `p_walks`. It adds the keys at the front of the queue, which must not wait for it to get to them.
 create function {schema}.walk_keys(
@@ -111,6 +147,10 @@ language plpgsql as $$
 declare
     v_after constant text := (select max(after collate "C") from unnest(p_walks) as after);
 begin
+    if '' = any(p_walks) then
+        -- The rows that are kept for keys with no available job, which it will not come to.
+        delete from {schema}.key_state where queue = p_queue and wake_at is not null and priority is null;
+    end if;
     keys := array(
         with recursive walk (key) as (
             select v_after collate "C"
@@ -213,6 +253,7 @@ begin
                    where (are_new and (
                        select kind in (change.kind, '') and wake_at is null and id < change.id
                           and (priority, run_at) <= (change.priority, change.run_at)
+                          and (change.kind = any(skip_kinds)) is not true
                        from {schema}.key_state where queue = p_queue.name and key = change.key
                        order by changed_at desc limit 1
                    )) is not true
@@ -224,8 +265,17 @@ begin
         v_walk := {schema}.walk_keys(p_queue.name, v_walks);
         bookmark.seen := case when v_walk.is_done then bookmark.seen end;
         v_stale := v_stale || array(
-            select (key, '', {first_priority}, '-infinity', 0, null)::{schema}.stale_key
-            from unnest(v_walk.keys) as key
+            select (walked.key, sole.kind, {first_priority}, '-infinity', 0, null)::{schema}.stale_key
+            from unnest(v_walk.keys) as walked (key),
+            lateral (
+                select case when count(*) < 10 and min(kind) = max(kind) then min(kind) else '' end
+                from (
+                    select kind from {schema}.job
+                    where not p_queue.ordered and queue = p_queue.name and key = walked.key
+                      and state = 'available'
+                    order by priority, run_at, id limit 10
+                ) as first
+            ) as sole (kind)
         );
     end if;
 

@@ -13,7 +13,8 @@ create type {schema}.limits as (
     bookmark {schema}.bookmark,
     -- As `examine_keys` gives them.
     stale {schema}.stale_key[],
-    last_key {schema}.place
+    last_key {schema}.place,
+    crowded text[]
 );
 
 create function {schema}.declare_queues(p_queues jsonb) returns void
@@ -144,14 +145,16 @@ begin
     end if;
     if v_took > 4 * {slow} + cardinality(limits.running) * interval '0.004 ms' then
         insert into {schema}.running_list (queue, changed_at, valid_until, ids)
-        select p_queue.name, clock_timestamp(), clock_timestamp() + least(greatest(200 * v_took, '1 second'), '1 minute'),
+        select p_queue.name, clock_timestamp(),
+               clock_timestamp() + least(greatest(200 * v_took, '1 second'), '1 minute'),
                limits.running
         where not exists (select from {schema}.worker where schema_version = 1)
         returning ctid into limits.list_row;
     end if;
 end $$;
 
--- Takes a limited queue's lock. `allowed` is null if another worker is claiming from it.
+-- Takes a limited queue's lock. `allowed` is null if the claim must be tried again, as when another
+-- worker is claiming from it.
 create function {schema}.read_limits(
     p_queue {schema}.queue, p_request {schema}.claim_request, p_claim bigint,
     out limits {schema}.limits
@@ -162,6 +165,11 @@ declare
     v_now timestamptz;
 begin
     if not pg_try_advisory_xact_lock({schema}.lock_key('queue ' || p_queue.name)) then
+        return;
+    end if;
+    -- Its limits may have been changed just before the lock was taken.
+    if (select stored from {schema}.queue as stored where name = p_queue.name) is distinct from p_queue
+    then
         return;
     end if;
     v_now := clock_timestamp();
@@ -176,10 +184,12 @@ begin
         ));
         v_bookmark.expired_at := v_now;
         if p_request.all_started then
-            perform {schema}.confirm_starts(p_queue, p_request.worker, coalesce(v_bookmark.confirmed, 0));
+            perform {schema}.confirm_starts(
+                p_queue, p_request.worker, coalesce(v_bookmark.confirmed, 0)
+            );
             v_bookmark.confirmed := p_claim - 1;
         end if;
-        limits.allowed := least(p_request.free, p_queue.rate - (
+        limits.allowed := least(limits.allowed, p_request.free, p_queue.rate - (
             select coalesce(sum(starts), 0) from {schema}.rate_use
             where queue = p_queue.name and key = '' and expires_at > v_now and p_queue.rate is not null
         ));
@@ -214,6 +224,9 @@ begin
     if p_ids is not null and num_nonnulls(p_queue.rate, p_queue.key_rate) > 0 then
         perform {schema}.reserve_starts(p_queue, p_request, p_claim, p_keys);
     end if;
+    if p_limits.crowded <> '{}' then
+        perform {schema}.skip_other_kinds(p_request, p_limits.crowded);
+    end if;
     if p_limits.stale <> '{}' then
         v_refreshed := {schema}.refresh_keys(p_queue, p_limits.stale, v_bookmark);
         v_bookmark := v_refreshed.bookmark;
@@ -242,6 +255,7 @@ begin
     end if;
     report := report || jsonb_build_object(
         'bookmark', jsonb_strip_nulls(to_jsonb(v_bookmark)),
-        'due_in', least((report ->> 'due_in')::float8, date_part('epoch', v_free_at - clock_timestamp()))
+        'due_in',
+        least((report ->> 'due_in')::float8, date_part('epoch', v_free_at - clock_timestamp()))
     );
 end $$;

@@ -7,9 +7,51 @@ language sql stable
 return coalesce(case when (p_queue).ordered then 1 else (p_queue).key_limit end, 2147483647)
     - coalesce((p_running -> p_key)::integer, 0);
 
+-- Up to `p_most` jobs of a key that the worker can take, from that place on. No row if it has none.
+create function {schema}.available_jobs_of(
+    p_request {schema}.claim_request, p_key text, p_from {schema}.place, p_most integer
+) returns table (jobs {schema}.candidate[])
+language sql stable as $$
+    select array_agg(job) from (
+        select (ctid, priority, run_at, id, true)::{schema}.candidate from {schema}.job
+        where queue = p_request.queue and key = p_key and state = 'available'
+          and (priority, run_at, id) >= ((p_from).priority, (p_from).run_at, (p_from).id)
+          and (crashes < 3) is true and {fits}
+          -- A job that a transaction holds must not use up the key's share. Few have an `xmax`.
+          and (xmax = 0 or exists (
+              select from {schema}.job as same where same.ctid = job.ctid and {is_takeable}
+              for update skip locked
+          ))
+        order by priority, run_at, id limit p_most
+    ) as available (job)
+    having count(*) > 0
+$$;
+
+-- The first `p_most` jobs of an ordered key, from `p_id` on: a row for those that have started, and
+-- then one for the others. `first_odd` is the number of the first that the worker cannot take, or
+-- that is not as the key's row describes them.
+create function {schema}.first_jobs_of(
+    p_request {schema}.claim_request, p_key text, p_kind text, p_priority integer,
+    p_run_at timestamptz, p_id bigint, p_most integer
+) returns table (jobs {schema}.candidate[], first_odd integer)
+language sql stable as $$
+    select found.* from unnest(array[false, true]) as is_new,
+    lateral (
+        select array_agg(job), array_position(array_agg((job).fits and is_alike), false) from (
+            select {candidate}, (kind, priority) = (p_kind, p_priority) and run_at >= p_run_at
+            from {schema}.job
+            where queue = p_request.queue and key = p_key
+              and (started_at is null, id) >= (is_new, p_id) and (started_at is null) <= is_new
+            order by started_at is null, id limit p_most
+        ) as oldest (job, is_alike)
+        having count(*) > 0
+    ) as found
+$$;
+
 -- The jobs of the first ready keys and `p_keyless`, in the order in which they should start, and as
 -- far as that order is certain. `stale` is the keys whose rows must be refreshed once the jobs have
 -- been claimed. `last_key` is the place of the last key that it examined, if there may be more.
+-- `crowded` is the keys with several kinds, if it was slow and they may be why.
 --
 -- A key costs several times what a job does. So a worker that is prefetching, and thus has quick
 -- jobs, gets up to 16 of each from fewer keys, rather than one of each from thousands. In an
@@ -21,7 +63,8 @@ create function {schema}.examine_keys(
     p_queue {schema}.queue, p_request {schema}.claim_request, p_limits {schema}.limits,
     p_from {schema}.place, p_last_id bigint, p_keyless {schema}.candidate[],
     out rows tid[], out firsts tid[], out stale {schema}.stale_key[], out has_more boolean,
-    out is_held_back boolean, out first_key {schema}.place, out last_key {schema}.place
+    out is_held_back boolean, out first_key {schema}.place, out last_key {schema}.place,
+    out crowded text[]
 )
 language plpgsql as $$
 declare
@@ -38,12 +81,16 @@ declare
     v_served text[];
     v_outdated text[];
     v_ends {schema}.place[];
+    v_mixed text[];
 begin
     with ready as materialized (
         select key_row.*, {schema}.key_room(p_queue, v_running, key) as room
         from unnest(p_request.kinds || array['']) as asked (kind),
         lateral (
-            select key, kind, priority, turn, run_at, id, changed_at from {schema}.key_state
+            select key, kind, priority, turn, run_at, id, changed_at,
+                   case when p_request.kinds <@ skip_kinds
+                        then (skip_priority, skip_run_at, skip_id)::{schema}.place end as skip_to
+            from {schema}.key_state
             where queue = p_queue.name and kind = asked.kind and wake_at is null
               and (priority, turn, id) >= (p_from.priority, p_from.run_at, p_from.id)
             order by priority, turn, id
@@ -67,7 +114,8 @@ begin
             else 1
         end::integer as share
         from (
-            select key, kind, priority, turn, run_at, id, changed_at, row_number() over () as rank,
+            select key, kind, priority, turn, run_at, id, changed_at, skip_to,
+                   row_number() over () as rank,
                    least(room, case when p_queue.key_rate is not null then p_queue.key_rate - (
                        select coalesce(sum(starts), 0) from {schema}.rate_use
                        where queue = p_queue.name and key = ready.key and expires_at > v_now
@@ -78,29 +126,18 @@ begin
     ), examined as materialized (
         select keys.*, next.*
         from keys left join lateral (
-            select array_agg(job) as jobs, null::integer as first_odd from (
-                select (ctid, priority, run_at, id, true)::{schema}.candidate from {schema}.job
-                where not p_queue.ordered and queue = p_queue.name and key = keys.key
-                  and state = 'available' and (crashes < 3) is true and {fits}
-                  and (priority, run_at, id) >= (keys.priority, keys.run_at, keys.id)
-                order by priority, run_at, id limit greatest(keys.share, 0)
-            ) as available (job)
-            having count(*) > 0
+            select *, null::integer as first_odd
+            from {schema}.available_jobs_of(
+                p_request, keys.key, greatest(skip_to, (priority, run_at, id)::{schema}.place),
+                greatest(keys.share, 0)
+            ) as jobs
+            where not p_queue.ordered and keys.room > 0
             union all
-            -- A job that has started comes before any that has not. One more is only looked at.
-            select next.* from unnest(array[false, true]) as is_new,
-            lateral (
-                select array_agg(job), array_position(array_agg((job).fits and is_alike), false) from (
-                    select {candidate},
-                           (kind, priority) = (keys.kind, keys.priority) and run_at >= keys.run_at
-                    from {schema}.job
-                    where queue = p_queue.name and key = keys.key and (started_at is null) <= is_new
-                      and (started_at is null, id)
-                          >= (is_new, case when p_last_id is null then 0 else keys.id end)
-                    order by started_at is null, id limit keys.share + 1
-                ) as oldest (job, is_alike)
-                having count(*) > 0
-            ) as next
+            -- The one beyond its share is only looked at.
+            select * from {schema}.first_jobs_of(
+                p_request, keys.key, keys.kind, keys.priority, keys.run_at,
+                case when p_last_id is null then 0 else keys.id end, keys.share + 1
+            )
             where p_queue.ordered and keys.room > 0
             limit 1
         ) as next on true
@@ -124,7 +161,7 @@ begin
             select key, turn, unnest(jobs) as job, generate_subscripts(jobs, 1) as nth
             from (
                 select key, turn,
-                       jobs[:least(share, case when first_odd > 1 then first_odd - 1 else first_odd end)]
+                       jobs[:least(share, greatest(coalesce(first_odd - 1, share), 1))]
                 from examined
                 union all
                 select '', coalesce((
@@ -154,8 +191,9 @@ begin
            array[
                (select (priority, turn, id)::{schema}.place from ready limit 1),
                (select last::{schema}.place from last)
-           ]
-    into rows, firsts, v_served, v_outdated, has_more, is_held_back, v_ends
+           ],
+           array(select key from keys where kind = '')
+    into rows, firsts, v_served, v_outdated, has_more, is_held_back, v_ends, v_mixed
     from (
         select key, address, round from placed
         where ((priority, round, turn, id) > (select * from certain)) is not true
@@ -164,6 +202,11 @@ begin
 
     first_key := v_ends[1];
     last_key := v_ends[2];
+    if clock_timestamp() > v_now + 4 * {slow}
+        + (10 * cardinality(v_mixed) + cardinality(rows)) * interval '0.01 ms'
+    then
+        crowded := v_mixed;
+    end if;
     if v_served is not null or v_outdated <> '{}' then
         stale := array(
             select (
@@ -221,6 +264,7 @@ begin
     limits.bookmark := v_bookmark;
     limits.stale := v_examined.stale;
     limits.last_key := v_examined.last_key;
+    limits.crowded := v_examined.crowded;
 
     report := report || v_locked.report || jsonb_build_object(
         'held_back', v_examined.is_held_back,

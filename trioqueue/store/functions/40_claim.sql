@@ -72,7 +72,8 @@ begin
                (capacities -> runner)::integer
                    - row_number() over (partition by runner order by rank) as spare
         from unnest(p_rows) with ordinality as given (address, rank),
-        lateral (select p_runners ->> kind from {schema}.job where ctid = address offset 0) as its (runner)
+        lateral (select p_runners ->> kind from {schema}.job where ctid = address offset 0)
+            as its (runner)
     )
     select array(select address from placed where runner is null or spare >= 0), capacities || (
         select coalesce(jsonb_object_agg(runner, spare), '{}') from (

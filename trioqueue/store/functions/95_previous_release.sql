@@ -12,7 +12,8 @@ begin
     create or replace function {schema}."announce"(queue text) returns text
     language plpgsql as $$
     begin
-        perform {schema}.note_all_keys(queue, '');
+        perform {schema}.note_all_keys(name, '') from {schema}.queue as stored
+        where name = $1 and {schema}.heeds_keys(stored);
         return {schema}.announce(queue);
     end $$;
 

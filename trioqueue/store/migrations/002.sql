@@ -140,6 +140,11 @@ create table if not exists {schema}.key_state (
     keep boolean not null,
     -- That job's in an ordered queue. Or else that of all its available jobs, or '' if they differ.
     kind text collate "C" not null,
+    -- It has no available job of these kinds before that place, though it has many of others.
+    skip_kinds text[] collate "C",
+    skip_priority integer,
+    skip_run_at timestamptz,
+    skip_id bigint,
     primary key (queue, key, changed_at)
 ) with (
     autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 5000,
