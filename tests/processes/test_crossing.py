@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import logging
 import os
+import sys
 import threading
 
 import psycopg
@@ -168,10 +169,18 @@ async def test_a_handler_that_finishes_in_the_second_it_is_given_completes(app, 
         assert (await app.jobs.wait(inserted.id, PATIENCE)).result == "late"
 
 
-async def test_a_variable_that_cannot_cross_is_logged_once(make_app, caplog):
+async def test_a_variable_that_cannot_cross_is_logged_once(make_app, caplog, monkeypatch):
+    class Library:
+        """As cffi puts among the modules, which are searched for each variable's name."""
+
+        __slots__, __class__ = (), type(sys)
+
+    monkeypatch.setitem(sys.modules, "library", Library())
+
     @contextlib.asynccontextmanager
     async def work(job):
         connection.set(threading.Lock())
+        contextvars.ContextVar("nameless").set(1)
         job.metadata["seen"] = True
         yield
 

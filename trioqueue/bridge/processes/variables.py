@@ -49,7 +49,7 @@ def _name_of(variable: ContextVar[Any]) -> str | None:
     # A module is listed as its import ends, so the one that made the variable comes first.
     modules = sorted(sys.modules.copy().items(), key=lambda item: item[0] == "__main__")
     for module_name, module in modules:
-        if isinstance(module, type(sys)):
+        if issubclass(type(module), type(sys)):  # cffi's libraries only claim to be modules
             # Not `vars`, which would load a lazy module.
             for name, value in object.__getattribute__(module, "__dict__").copy().items():
                 if value is variable and module_name != "__mp_main__":
