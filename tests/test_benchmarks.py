@@ -26,6 +26,8 @@ LEFT_OUT = {
     "rate-500x32",
     "restarts",
 }
+# These make a dozen databases or more, whatever their size, which takes too long.
+LEFT_OUT |= {"snapshot", "takeover"}
 
 
 def size_of(name):

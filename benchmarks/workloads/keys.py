@@ -74,7 +74,7 @@ def measure_pickup(trial, count):
         if obstacle is not None:
             trial.call(obstacle, count)
             history.let_settle(trial)
-        delays = trial.call(pick_up, "ordered" if obstacle is hold_up else None)
+        delays = trial.call(pick_up, "ordered" if obstacle is hold_up else None, count)
         trial.start_afresh()
         figures[f"ms beside {name}, p50"] = statistics.median(delays)
         figures[f"ms beside {name}, p95"] = statistics.quantiles(delays, n=20)[-1]
@@ -134,7 +134,7 @@ async def hold_up(system, url, parent, keys):
             await app.insert_many(jobs, delay=86_400)
             await app.insert_many(jobs)
         # The oldest of these starts only when the worker has been through all the keys.
-        last = await app.insert_many(Keyed(0, -n) for n in range(1, 10_000))
+        last = await app.insert_many(Keyed(0, -n) for n in range(1, min(keys, 10_000) + 1))
         await app.jobs.wait(last[0].id)
 
 
@@ -144,12 +144,12 @@ async def crowd(system, url, parent, jobs):
             await app.insert_many(map(Foreign, numbers))
 
 
-async def pick_up(system, url, parent, limit):
+async def pick_up(system, url, parent, limit, count):
     started, starts = trio.open_memory_channel(1)
     app, delays = _app(url, limit, lambda n: started.send_nowait(time.perf_counter())), []
     async with app.running(signals=False):
-        await trio.sleep(2)
-        for key in range(1, PICKUPS + 1):
+        await trio.sleep(count / 500_000)  # it passes foreign jobs once
+        for key in range(1, min(count + 1, PICKUPS) + 1):
             await trio.sleep(0.05)
             inserted = time.perf_counter()
             await app.insert(Keyed(0, -key))

@@ -92,7 +92,7 @@ async def test_a_worker_frozen_in_the_middle_of_a_reply_loses_its_locks(
         request += '"after_priority": -1, "after_run_at": 0, "after_id": 0}]'
         with suppress(psycopg.OperationalError), psycopg.connect(database_url) as stuck:
             claim = f"select * from {private(schema, 'claim_jobs')}({worker}, 1000, %s, null)"
-            [(_, ids, *_)] = stuck.execute(claim, [request]).fetchall()
+            [(_, _, ids, *_)] = stuck.execute(claim, [request]).fetchall()
             assert len(ids) == 3
             await fleet.start()
             jobs = await finish_all(app, inserted)

@@ -61,27 +61,30 @@ begin
     return v_next;
 end $$;
 
--- Keeps as many of the first of `p_rows` as their runners can take, and takes that off `capacities`.
+-- Keeps `p_rows` up to the first that its runner cannot take, so that none overtakes another, and
+-- takes them off `capacities`.
 create function {schema}.within_capacity(
     p_rows tid[], p_runners jsonb, out rows tid[], inout capacities jsonb
 )
 language plpgsql as $$
 begin
     with placed as (
-        select address, runner,
+        select rank, runner,
                (capacities -> runner)::integer
                    - row_number() over (partition by runner order by rank) as spare
         from unnest(p_rows) with ordinality as given (address, rank),
         lateral (select p_runners ->> kind from {schema}.job where ctid = address offset 0)
             as its (runner)
     )
-    select array(select address from placed where runner is null or spare >= 0), capacities || (
+    select p_rows[:kept], capacities || (
         select coalesce(jsonb_object_agg(runner, spare), '{}') from (
-            select runner, greatest(min(spare), 0) as spare from placed
-            where runner is not null group by runner
+            select runner, min(spare) as spare from placed
+            where runner is not null and rank <= kept group by runner
         ) as runners
     )
-    into rows, capacities;
+    into rows, capacities
+    from (select coalesce(min(rank) - 1, cardinality(p_rows)) from placed where spare < 0)
+        as first (kept);
 end $$;
 
 create function {schema}.position_of(job {schema}.candidate, id_offset integer) returns jsonb
