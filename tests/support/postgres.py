@@ -71,7 +71,9 @@ class PrivatePostgres:
         wait_until(lambda: sql(self.url, caught_up, [position]))
 
     def promote(self):
-        assert sql(self.url, "select pg_promote()") == [(True,)]
+        # Not waiting inside the query, which the replay of a vacuum would cancel.
+        assert sql(self.url, "select pg_promote(wait => false)") == [(True,)]
+        wait_until(lambda: sql(self.url, "select pg_is_in_recovery()") == [(False,)])
 
     def _copy(self, primary):
         options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
