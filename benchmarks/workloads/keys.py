@@ -133,9 +133,10 @@ async def hold_up(system, url, parent, keys):
             jobs = [Keyed(n, n) for n in numbers]
             await app.insert_many(jobs, delay=86_400)
             await app.insert_many(jobs)
-        # The oldest of these starts only when the worker has been through all the keys.
-        last = await app.insert_many(Keyed(0, -n) for n in range(1, min(keys, 10_000) + 1))
-        await app.jobs.wait(last[0].id)
+        # These have all run only when the worker has been through all the keys.
+        last = await app.insert_many(Keyed(0, -n) for n in range(1, min(keys, 5000) + 1))
+        for job in last:
+            await app.jobs.wait(job.id)
 
 
 async def crowd(system, url, parent, jobs):

@@ -11,9 +11,16 @@ from support.apps import until
 from support.faults import harms
 from support.faults.history import read_history
 from support.faults.rig import Rig
+from trioqueue.store.sql import Sql
 
 _UNFINISHED = (
     "select count(*) from trioqueue.job where kind <> 'tick' or run_at < now() - interval '3 s'"
+)
+# A suspect that must run alone waits for a process to become steady, and the longer that it has been
+# held before a death, the longer that takes.
+_SUSPECTS_WAIT = (
+    "select coalesce(max(date_part('epoch', {schema}.steady_after(its, '0'))), 0)"
+    " from {schema}.suspect as its where {schema}.must_run_alone(its)"
 )
 
 
@@ -120,5 +127,6 @@ async def _let_settle(rig, seconds):
         while fewest != 0:
             [(left,)] = await rig.ask(_UNFINISHED)
             if fewest is None or left < fewest:
-                fewest, scope.relative_deadline = left, seconds
+                [(longest_wait,)] = await rig.ask(Sql("trioqueue").fill(_SUSPECTS_WAIT))
+                fewest, scope.relative_deadline = left, seconds + longest_wait
             await trio.sleep(0.1)
