@@ -10,8 +10,8 @@ import trioqueue
 
 WORKERS = 3
 FATES = {"frozen": signal.SIGSTOP, "dead": signal.SIGKILL, "draining": signal.SIGTERM}
-# So many jobs in a row on one worker show that the others stand by.
-SETTLED = 100
+# So many jobs in a row on one worker take long enough for the others to be standing by.
+SETTLED = 300
 
 
 def measure(trial, rounds):

@@ -71,21 +71,22 @@ begin
     return array(
         with appeared as materialized (
             select distinct on (priority) priority, run_at, id - 1 as id from (
-                (select queue, state, kind, key, priority, run_at, id from {schema}.job
+                -- In any state, since one that another worker has taken must come to be watched.
+                (select queue, kind, key, priority, run_at, id from {schema}.job
                  where id > p_since.id offset 0)
                 union all
-                (select queue, state, kind, key, priority, run_at, id from {schema}.job
-                 where id = any(p_survey.watched) offset 0)
+                (select queue, kind, key, priority, run_at, id from {schema}.job
+                 where id = any(p_survey.watched) and (state = 'available') is true offset 0)
                 union all
                 select due.* from unnest(p_survey.floors) as floor,
                 lateral (
-                    select queue, state, kind, key, priority, run_at, id from {schema}.job
+                    select queue, kind, key, priority, run_at, id from {schema}.job
                     where queue = p_request.queue and {is_ready} and priority = floor.priority
                       and run_at between p_since.at and floor.run_at and {is_surveyed}
                     order by run_at, id limit 1
                 ) as due
             ) as job
-            where queue = p_request.queue and state = 'available' and {is_surveyed}
+            where queue = p_request.queue and {is_surveyed}
             order by priority, run_at, id
         )
         select least(floor, (
@@ -95,7 +96,7 @@ begin
     );
 end $$;
 
--- Raises the floors, and sets one for each priority whose first jobs are slow to pass. After 5 ms
+-- Sets or raises the floor of each priority whose first jobs are slow to pass. After 5 ms
 -- it stops, with `is_done` false, so that the worker's other queues are not held up.
 create function {schema}.raise_floors(
     p_request {schema}.claim_request, p_keyless boolean,
@@ -139,7 +140,7 @@ begin
         if not found then
             v_found := (v_priority, statement_timestamp(), 0);
         end if;
-        if v_from = v_known or clock_timestamp() > v_began + {slow} then
+        if v_is_ours is false or clock_timestamp() > v_began + {slow} then
             floors := array_remove(floors, v_from) || v_found;
             is_done := v_is_ours is not false;
         end if;
@@ -158,24 +159,28 @@ declare
         jsonb_populate_record(null::{schema}.survey, p_request.survey)
     );
     v_survey {schema}.survey := v_tracked.survey;
+    v_lowered {schema}.place[] := '{}';
     v_raised record;
 begin
-    v_raised := {schema}.raise_floors(p_request, p_keyless, case
-        when (v_tracked.since).at is null or v_survey.is_keyless <> p_keyless then '{}'
-        else {schema}.lower_floors(p_request, p_keyless, v_survey, v_tracked.since)
-    end);
+    if (v_tracked.since).at is not null and v_survey.is_keyless = p_keyless then
+        v_lowered := {schema}.lower_floors(p_request, p_keyless, v_survey, v_tracked.since);
+    end if;
+    v_raised := {schema}.raise_floors(p_request, p_keyless, v_lowered);
     is_done := v_raised.is_done;
     if v_raised.floors = '{}' then
         return;
     end if;
+    -- Behind a backup's snapshot this is slow, and only a floor that has moved needs it.
+    if (v_lowered = v_survey.floors and v_raised.floors = v_lowered) is not true then
+        v_survey.watched := array(
+            select id from {schema}.job
+            where queue = p_request.queue and {is_not_ready}
+              and state = any('{scheduled,available,running,retryable}')
+              and run_at <= statement_timestamp() and {is_surveyed}
+        );
+    end if;
     v_survey.floors := v_raised.floors;
     v_survey.is_keyless := p_keyless;
-    v_survey.watched := array(
-        select id from {schema}.job
-        where queue = p_request.queue and {is_not_ready}
-          and state = any('{scheduled,available,running,retryable}')
-          and run_at <= statement_timestamp() and {is_surveyed}
-    );
     survey := to_jsonb(v_survey);
     floors := to_jsonb(v_survey.floors);
 end $$;
