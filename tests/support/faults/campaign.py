@@ -16,7 +16,7 @@ from trioqueue.store.sql import Sql
 _UNFINISHED = (
     "select count(*) from trioqueue.job where kind <> 'tick' or run_at < now() - interval '3 s'"
 )
-# A suspect that must run alone waits for a process to become steady, and the longer that it has been
+# A suspect that must run alone waits for a process to become steady, and the longer it has been
 # held before a death, the longer that takes.
 _SUSPECTS_WAIT = (
     "select coalesce(max(date_part('epoch', {schema}.steady_after(its, '0'))), 0)"
